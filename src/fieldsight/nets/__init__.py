@@ -1,0 +1,1 @@
+"""Pretrained networks. The only package that imports torch."""

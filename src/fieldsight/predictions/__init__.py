@@ -1,0 +1,1 @@
+"""Any model's outputs, one row per image."""

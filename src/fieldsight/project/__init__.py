@@ -1,0 +1,1 @@
+"""The project folder: its images, splits, models and ledger."""

@@ -1,0 +1,1 @@
+"""A stored model, and running it without torch."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: counts, curves, resampling and bounds."""
