@@ -7,20 +7,37 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from fieldsight.arrays import Bools, Ints, Pixels
-from fieldsight.dataset.neighbours import consecutive_pairs, describe, look_mirrored, nearest_pairs
-from fieldsight.dataset.pruning import Graph, prune
+from fieldsight.dataset.neighbours import consecutive_pairs, describe, find_candidates
+from fieldsight.dataset.pruning import DOMINANT_SHARE, Graph, prune
 from fieldsight.images.comparison import Comparison, compare, outline
 
-SAME_OBJECT = 0.6
+# Texture correlation that links a pair: 98% of the compared shots of one tile pass.
+SAME_OBJECT = 0.55
+# A lower one will do where the residual is only noise. Simulated video with noise of 8 grey levels stays
+# within both; 99% of neighbouring bottles and toothbrushes leave a larger residual.
 SAME_OBJECT_IN_NOISE = 0.35
+NOISE_RESIDUAL = 0.85
+# Images taken this close together need only agree in shapes, as 1% of TrashNet's nearest neighbours do.
 BURST_SECONDS = 3.0
 BURST_SHAPES = 0.55
-NOISE_MISMATCH = 0.06
-EDIT_MISMATCH = 0.45
-LEAST_COVERAGE = 0.3
-STILL = 0.002
+# Drawn circles, squares and triangles cover up to 0.14; eleven of twelve photos tried cover more.
+BARE_COVERAGE = 0.16
+
+# The rest were measured on edited copies of TrashNet, Office, tile, solar-cell and commutator images.
+# JPEG leaves this residual in an image of this side or more, and proportionally more in a smaller one.
+COPY_RESIDUAL = 0.42
+COPY_SIDE = 220
+# With texture this alike, a copy may also leave a share of its contrast, if it was resampled, or if it was
+# brightened, which clips its colour channels one by one.
+EDITED_TEXTURE = 0.75
+RESIZE_ALLOWANCE = 0.005
+CROP_ALLOWANCE = 0.025
+ALLOWANCE_PER_BRIGHTENING = 0.25
+LARGEST_ALLOWANCE = 0.05
+# The change of scale that counts as a crop.
+CROPPED = 0.02
+# How far a copy's frame may stick out of the original's, in half-frames. Reduced JPEG decoding pads.
 OVERHANG = 0.015
-BRIGHTENED = 0.03
 
 
 @dataclass(frozen=True)
@@ -37,42 +54,53 @@ def find_links(signatures: NDArray[np.uint8], sizes: NDArray[np.int64], times: N
     """Link images that must stay on one side of a split; connected components of the links are groups.
 
     `sizes` is (n, 2), each original's width and height. `times` is in seconds, NaN where unknown.
+    Within a large group, only enough pairs to connect it are listed.
     """
     if len(signatures) < 2:
         return Links(np.empty((0, 2), np.int64), np.empty((0, 2), np.int64))
-    # The products are small and already run one to a thread.
+    # The products are small, and each already has a thread of its own.
     with threadpool_limits(1, user_api="blas"):
         outlines = outline(signatures)
         descriptors = describe(outlines)
-        candidates = np.concatenate([nearest_pairs(descriptors), consecutive_pairs(times, BURST_SECONDS)])
-        pairs = np.unique(np.sort(candidates, axis=1), axis=0).astype(np.int64)
-        scores = compare(signatures, outlines, pairs, look_mirrored(descriptors, pairs))
+        candidates = find_candidates(outlines, descriptors, also=consecutive_pairs(times, BURST_SECONDS))
+        pairs = candidates.pairs
+        scores = compare(signatures, outlines, pairs, candidates.warps, least_texture=SAME_OBJECT_IN_NOISE)
 
-    only_noise = (scores.mismatch <= NOISE_MISMATCH) & (scores.texture >= SAME_OBJECT_IN_NOISE)
+    same_scene = scores.residual <= NOISE_RESIDUAL
+    copies, faithful = _find_copies(signatures, sizes, pairs, scores)
     in_burst = np.abs(times[pairs[:, 0]] - times[pairs[:, 1]]) <= BURST_SECONDS
-    linked = only_noise | (scores.texture >= SAME_OBJECT) | (in_burst & (scores.shapes >= BURST_SHAPES))
-    same_scene = only_noise & (scores.coverage >= LEAST_COVERAGE)
-    graph = Graph(pairs[linked], scores.texture[linked], same_scene[linked])
-    kept = np.zeros(len(pairs), bool)
-    kept[linked] = prune(graph, descriptors.reshape(len(descriptors), -1))
-    copies = kept & _are_copies(signatures, sizes, pairs, scores)
-    return Links(pairs[copies], pairs[kept & ~copies])
+    shots = same_scene | (scores.texture >= SAME_OBJECT) | (in_burst & (scores.shapes >= BURST_SHAPES))
+
+    linked = np.flatnonzero(copies | shots)
+    graph = Graph(pairs[linked], scores.texture[linked], same_scene[linked], faithful[linked])
+    kept = linked[prune(graph, descriptors, bare=_is_bare(len(signatures), pairs, scores))]
+    ordered = np.sort(pairs[kept], axis=1).astype(np.int64)
+    return Links(ordered[copies[kept]], ordered[~copies[kept]])
 
 
-def _are_copies(signatures: Pixels, sizes: Ints, pairs: Ints, scores: Comparison) -> Bools:
-    """Pairs that an edit explains. A second shot moves the frame; an edit keeps it or cuts into it."""
-    first, second = pairs.T
-    scales, shifts = scores.warps[:, [0, 1], [0, 1]], np.abs(scores.warps[:, :, 2])
-    zooms = np.abs(scales) - 1
+def _find_copies(signatures: Pixels, sizes: Ints, pairs: Ints, scores: Comparison) -> tuple[Bools, Bools]:
+    """The pairs that an edit explains, and those of them that differ by no more than JPEG noise."""
+    # A second shot moves the frame; an edit keeps it or cuts into it.
+    zooms, shifts = np.abs(scores.warps[:, [0, 1], [0, 1]]) - 1, np.abs(scores.warps[:, :, 2])
     nested = np.minimum((shifts + zooms).max(axis=1), (shifts - zooms).max(axis=1)) <= OVERHANG
-    brightness = signatures.mean(axis=(1, 2), dtype=np.float32) + 1
-    edited = (
-        (sizes[first] != sizes[second]).any(axis=1)
-        | (scales[:, 0] < 0)
-        | (np.abs(zooms).min(axis=1) > OVERHANG)
-        | (np.abs(np.log(brightness[first] / brightness[second])) > BRIGHTENED)
+    resized = (sizes[pairs[:, 0]] != sizes[pairs[:, 1]]).any(axis=1)
+    # A crop that was scaled back to its old size has zoomed on both axes.
+    cropped = np.where(resized, np.abs(zooms).max(axis=1), np.abs(zooms).min(axis=1)) > CROPPED
+    allowance = np.clip(
+        ALLOWANCE_PER_BRIGHTENING * scores.brightening,
+        np.where(cropped, CROP_ALLOWANCE, RESIZE_ALLOWANCE * resized),
+        LARGEST_ALLOWANCE,
     )
-    resaved = (shifts.max(axis=1) <= STILL) & (scores.mismatch <= NOISE_MISMATCH)
-    return (
-        nested & (scores.texture >= SAME_OBJECT) & np.where(edited, scores.mismatch <= EDIT_MISMATCH, resaved)
-    )
+    contrast = signatures[:, ::4, ::4].std(axis=(1, 2), dtype=np.float32)[pairs].max(axis=1)
+    sides = np.sqrt(sizes.prod(axis=1))[pairs].min(axis=1)
+    excess = scores.residual - COPY_RESIDUAL * np.maximum(1, COPY_SIDE / sides)
+    faithful = nested & (scores.texture >= SAME_OBJECT) & (excess <= 0)
+    edited = nested & (scores.texture >= EDITED_TEXTURE) & (excess <= allowance * contrast)
+    return faithful | edited, faithful
+
+
+def _is_bare(count: int, pairs: Ints, scores: Comparison) -> bool:
+    """Whether nearly all images match others in shape with little texture to go by, as drawings do."""
+    bare = (scores.shapes >= BURST_SHAPES) & (scores.coverage < BARE_COVERAGE)
+    textured = scores.coverage >= BARE_COVERAGE
+    return len(np.setdiff1d(pairs[bare], pairs[textured])) > DOMINANT_SHARE * count

@@ -29,6 +29,8 @@ class Graph:
     """Correlations, at most 1."""
     same_scene: Bools
     """The two images differ by no more than noise anywhere."""
+    faithful: Bools
+    """One is a copy of the other, beyond doubt."""
 
 
 def components(count: int, pairs: Ints) -> Ints:
@@ -42,20 +44,31 @@ def group_sizes(labels: Ints) -> Ints:
     return np.bincount(labels)[labels]
 
 
-def prune(graph: Graph, descriptors: Floats) -> Bools:
-    """Which links to keep. `descriptors` holds a unit vector for each image."""
+def prune(graph: Graph, descriptors: Floats, *, bare: bool) -> Bools:
+    """Which links to keep.
+
+    `descriptors` holds a unit vector for each image. `bare` says that the set has too little texture to
+    tell a video from a class of alike things.
+    """
     count, first = len(descriptors), graph.pairs[:, 0]
     cap = min(int(np.clip(CAP_SHARE * count, *CAP_RANGE)), max(2, count // 2))
-    labels = components(count, graph.pairs)
-    sizes = group_sizes(labels)
-    crowded = sizes > cap
-    dominant = sizes > DOMINANT_SHARE * count
-    steady = _mean_similarity(descriptors, labels) > STEADY
+    strong = graph.strengths >= STRONG
+    labels, strong_labels = components(count, graph.pairs), components(count, graph.pairs[strong])
+    crowded = group_sizes(labels) > cap
+    dominant = bare | (group_sizes(labels) > DOMINANT_SHARE * count)
+    steady = bare | (_mean_similarity(descriptors, labels) > STEADY)
+    # Weak links can tie several fixed views into one crowd that looks varied.
+    steady_part = (group_sizes(strong_labels) > cap) & (_mean_similarity(descriptors, strong_labels) > STEADY)
+    one_camera = crowded & (dominant | steady | steady_part)
+    few_copies = group_sizes(components(count, graph.pairs[graph.faithful])) <= CAP_RANGE[0]
 
-    one_camera = crowded & (steady | dominant)
-    certain = graph.same_scene & ~(steady & dominant)[first]
-    certain |= (graph.strengths >= STRONG) & ~one_camera[first]
-    groups = _cluster(graph, certain | ~crowded[first], one_camera, cap)
+    certain = (
+        ~crowded[first]
+        | (graph.faithful & few_copies[first])
+        | (graph.same_scene & ~(steady & dominant)[first])
+        | (strong & ~one_camera[first])
+    )
+    groups = _cluster(graph, certain, one_camera, cap)
     return groups[first] == groups[graph.pairs[:, 1]]
 
 
@@ -82,7 +95,7 @@ def _cluster(graph: Graph, certain: Bools, needs_gap: Bools, cap: int) -> Ints:
             continue
         for cluster in (small, large):
             stands_apart = cluster in weakest and 1 - weakest[cluster] <= GAP * (1 - strength)
-            if len(members[cluster]) <= cap and (stands_apart or not needs_gap[ends[0]]):
+            if len(members[cluster]) <= cap and (stands_apart or not needs_gap[members[cluster]].any()):
                 groups[members[cluster]] = cluster
         clusters[members[small]] = large
         members[large] += members.pop(small)

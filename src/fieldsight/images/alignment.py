@@ -25,12 +25,6 @@ def _points(side: int) -> Floats:
     return np.stack([x.ravel(), y.ravel(), np.ones(side * side)]).astype(np.float32)
 
 
-def starting_warps(mirrored: Bools) -> Floats:
-    warps = np.tile(np.eye(2, 3, dtype=np.float32), (len(mirrored), 1, 1))
-    warps[mirrored, 0, 0] = -1
-    return warps
-
-
 def resample(stack: Floats, warps: Floats, margin: float = 0.4) -> tuple[Floats, Bools]:
     """Second images as seen in the first's frame, and which pixels fell `margin` pixels inside them.
 
@@ -76,6 +70,12 @@ def align(first: Floats, second: Floats, warps: Floats, steps: int) -> tuple[Flo
         step = STEP_LENGTH * (inverse @ gradient[:, :, None]).reshape(count, 2, 3)
         warps = warps - warps[:, :, :2] @ step
     return warps, correlation(first, *resample(second, warps))
+
+
+def motions(stack: Floats) -> Floats:
+    """(n, 6, side * side): how each image changes with each term of a warp."""
+    points = _points(stack.shape[1])
+    return np.concatenate([slope[:, None] * points for slope in _slopes(stack)], axis=1)
 
 
 def _slopes(stack: Floats) -> tuple[Floats, Floats]:

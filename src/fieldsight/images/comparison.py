@@ -6,68 +6,80 @@ from dataclasses import dataclass
 import numpy as np
 
 from fieldsight.arrays import Bools, Floats, Ints, Pixels
-from fieldsight.images.alignment import align, correlation, resample, starting_warps
-from fieldsight.images.detail import blur, shrink, structure, texture
+from fieldsight.images.alignment import align, correlation, motions, resample
+from fieldsight.images.detail import blur, edges, even_out, grain, shrink
 from fieldsight.parallel import map_ordered
 
 OUTLINE_SIDE = 20
 SHAPE_SIDE = 40
-# Grey levels. Rounding noise stays below the first; JPEG and sensor noise below the second.
-FAINT = 0.5
-PLAIN = 3.0
+# Correlations needed to reach the next stage. Of TrashNet's candidate pairs they stop 65% and then 60%.
 LEAST_OUTLINE = 0.65
 LEAST_SHAPES = 0.5
-SATURATED = 250
-NOISE_PEAK = 3.0
+# Grey levels just above what rounding and JPEG leave in a flat area, after each filter.
+FAINT_EDGES = 0.5
+FAINT_GRAIN = 0.2
+# Sensor noise raises the floor for grain, but only so far: what lies above is the objects' own texture.
+# Measured on simulated video with noise of up to 8 grey levels.
+NOISE_MARGIN = 3.0
+LOUDEST_FLOOR = 0.75
+# A pixel counts as clipped if the brightening takes it above this level, and it rose by more than noise.
+CLIPPED = 245
+CLIPPED_RISE = 3
 # Large enough to spread the cost of a NumPy call, small enough to stay in the processor's cache.
 BATCH_PIXELS = 100_000
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row per pair. A pair that fails a coarse stage keeps 0 for what is measured later."""
+    """One row per pair. A pair that fails a stage keeps the worst value for all that is measured later."""
 
     warps: Floats
     shapes: Floats
     """Correlation of edges and shapes."""
     texture: Floats
     """Correlation of the finest detail, which tells one object from another of its kind."""
-    mismatch: Floats
-    """The disagreement of the worst patch: 0 for equal, about 2 for unrelated detail."""
     coverage: Floats
-    """The share of the frame where both images show plain detail."""
+    """Roughly the share of the frame that holds matching texture."""
+    residual: Floats
+    """Grey levels (root mean square) by which the pair differs after the best change of tone."""
+    brightening: Floats
+    """The fraction by which one image is brighter than the other, where neither is white."""
 
 
 def outline(signatures: Pixels) -> Floats:
     """The coarsest view of each signature."""
-    return structure(shrink(signatures, OUTLINE_SIDE), sigma=2.0, floor=FAINT)
+    return even_out(edges(shrink(signatures, OUTLINE_SIDE), 2.0), 3.0, FAINT_EDGES)
 
 
-def compare(signatures: Pixels, outlines: Floats, pairs: Ints, mirrored: Bools) -> Comparison:
+def compare(
+    signatures: Pixels, outlines: Floats, pairs: Ints, guesses: Floats, *, least_texture: float
+) -> Comparison:
     """Align and score pairs from coarse to fine, spending the finer stages only on those that survive."""
     first, second = pairs.T
-    warps = starting_warps(mirrored)
-    outline_scores, shapes, textures, mismatch, coverage = np.zeros((5, len(pairs)), np.float32)
+    warps = guesses.copy()
+    coarse, shapes, texture, coverage, brightening = np.zeros((5, len(pairs)), np.float32)
+    residual = np.full(len(pairs), np.inf, np.float32)
 
     def match_outlines(rows: Ints) -> None:
-        warps[rows], outline_scores[rows] = align(
-            outlines[first[rows]], outlines[second[rows]], warps[rows], 3
-        )
+        warps[rows], coarse[rows] = align(outlines[first[rows]], outlines[second[rows]], warps[rows], steps=4)
 
     def match_shapes(rows: Ints) -> None:
-        views = (structure(shrink(signatures[end[rows]], SHAPE_SIDE), 1.5, FAINT) for end in (first, second))
-        warps[rows], shapes[rows] = align(next(views), next(views), warps[rows], 3)
+        one, other = _shapes(signatures[first[rows]]), _shapes(signatures[second[rows]])
+        warps[rows], shapes[rows] = align(one, other, warps[rows], steps=3)
 
     def match_details(rows: Ints) -> None:
-        grey = signatures[first[rows]].astype(np.float32)
+        one = signatures[first[rows]].astype(np.float32)
         other, inside = resample(signatures[second[rows]].astype(np.float32), warps[rows])
-        textures[rows] = correlation(texture(grey), texture(other), inside[:, 1:-1, 1:-1])
-        mismatch[rows], coverage[rows] = _compare_patches(grey, other, inside)
+        texture[rows], coverage[rows] = _compare_texture(one, other, inside)
+        alike = texture[rows] >= least_texture
+        if alike.any():
+            rows = rows[alike]
+            residual[rows], brightening[rows] = _compare_tones(one[alike], other[alike], inside[alike])
 
     _in_batches(match_outlines, np.arange(len(pairs)), OUTLINE_SIDE)
-    _in_batches(match_shapes, np.flatnonzero(outline_scores >= LEAST_OUTLINE), SHAPE_SIDE)
+    _in_batches(match_shapes, np.flatnonzero(coarse >= LEAST_OUTLINE), SHAPE_SIDE)
     _in_batches(match_details, np.flatnonzero(shapes >= LEAST_SHAPES), signatures.shape[1])
-    return Comparison(warps, shapes, textures, mismatch, coverage)
+    return Comparison(warps, shapes, texture, coverage, residual, brightening)
 
 
 def _in_batches(stage: Callable[[Ints], None], rows: Ints, side: int) -> None:
@@ -75,14 +87,43 @@ def _in_batches(stage: Callable[[Ints], None], rows: Ints, side: int) -> None:
     list(map_ordered(stage, (rows[start : start + size] for start in range(0, len(rows), size))))
 
 
-def _compare_patches(grey: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats]:
-    """The worst patch's mismatch and the coverage, away from borders and from clipped highlights."""
-    grey, other = shrink(grey, SHAPE_SIDE), shrink(other, SHAPE_SIDE)
-    clipped = (np.maximum(grey, other) > SATURATED) & (np.abs(grey - other) > PLAIN)
-    unusable = clipped | ~(inside[:, ::2, ::2] & inside[:, 1::2, 1::2])
-    usable = blur(unusable.astype(np.float32), 1.5) < 0.05
-    grey, other = structure(grey, 1.5, PLAIN), structure(other, 1.5, PLAIN)
-    patches = blur((grey - other) ** 2 * usable, 1.5)[:, ::2, ::2].reshape(len(grey), -1)
-    patches.sort(axis=1)
-    mismatch = patches[:, -1] - NOISE_PEAK * patches[:, patches.shape[1] // 2]
-    return mismatch, (blur(grey * other, 1.5) > 0.1).mean(axis=(1, 2))
+def _shapes(signatures: Pixels) -> Floats:
+    return even_out(edges(shrink(signatures, SHAPE_SIDE), 1.5), 2.25, FAINT_EDGES)
+
+
+def _compare_texture(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats]:
+    """The correlation of the grain, and its coverage."""
+    one, other, inside = grain(one), grain(other), inside[:, 1:-1, 1:-1]
+    differences = np.abs(one[:, ::3, ::3] - other[:, ::3, ::3]).reshape(len(one), -1)
+    noise = np.sort(differences, axis=1)[:, differences.shape[1] // 2, None, None]
+    floor = np.clip(NOISE_MARGIN * noise, FAINT_GRAIN, LOUDEST_FLOOR)
+    one, other = even_out(one, 2.0, floor), even_out(other, 2.0, floor)
+    return correlation(one, other, inside), (one * other).mean(axis=(1, 2))
+
+
+def _compare_tones(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats]:
+    """Predict the brighter image from the darker, coarsely enough that noise averages out.
+
+    The fit may bend the tone curve, sharpen and nudge, which covers all that an edit does. It cannot
+    move a highlight or a shadow, as a second shot or another part does.
+    """
+    toned = inside & (np.maximum(one, other) <= CLIPPED)
+    light = np.array([(image * toned).sum(axis=(1, 2)) + 1 for image in (one, other)])
+    gain = light.max(axis=0) / light.min(axis=0)
+    swap = (light[0] > light[1])[:, None, None]
+    dark, bright = np.where(swap, other, one), np.where(swap, one, other)
+    lost = ~inside | ((gain[:, None, None] * dark > CLIPPED) & (bright - dark > CLIPPED_RISE))
+    dark, bright, spoilt = (blur(shrink(stack, OUTLINE_SIDE), 0.6) for stack in (dark, bright, lost))
+    usable = spoilt < 0.03
+    usable[:, [0, -1]] = usable[:, :, [0, -1]] = False
+
+    count = len(dark)
+    tone = dark / 128 - 1
+    fixed = np.stack([np.ones_like(tone), tone, tone * tone, tone * tone * tone, edges(tone, 1.0)], axis=1)
+    terms = np.hstack([fixed.reshape(count, 5, -1), motions(tone)], dtype=np.float64)
+    terms *= usable.reshape(count, 1, -1)
+    target = (bright * usable).reshape(count, -1, 1)
+    weights = np.linalg.solve(terms @ terms.mT + 1e-6 * np.eye(terms.shape[1]), terms @ target)
+    errors = (target - terms.mT @ weights)[:, :, 0]
+    residual = np.sqrt(np.vecdot(errors, errors) / np.maximum(usable.sum(axis=(1, 2)), 1))
+    return residual, gain - 1

@@ -8,7 +8,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from fieldsight.arrays import Floats, Pixels
+from fieldsight.arrays import Bools, Floats, Pixels
 
 
 @cache
@@ -27,29 +27,27 @@ def blur(stack: Floats, sigma: float) -> Floats:
     return filter_both_axes(stack, _gaussian(stack.shape[1], sigma))
 
 
-def shrink(stack: Pixels | Floats, side: int) -> Floats:
+def shrink(stack: Pixels | Floats | Bools, side: int) -> Floats:
     """Average (n, m, m) down to (n, side, side), where `side` divides m."""
     tall = stack.reshape(-1, stack.shape[2]).astype(np.float32, copy=False)
     small = cv2.resize(tall, (side, side * len(stack)), interpolation=cv2.INTER_AREA)
     return np.asarray(small, dtype=np.float32).reshape(-1, side, side)
 
 
-def _even_out(detail: Floats, sigma: float, floor: float) -> Floats:
-    """Make faint texture count as much as a strong edge, unless it is fainter than `floor`."""
+def even_out(detail: Floats, sigma: float, floor: float | Floats) -> Floats:
+    """Make faint detail count as much as a strong edge, unless it is fainter than `floor`."""
     return detail / np.sqrt(blur(detail * detail, sigma) + floor**2)
 
 
-def structure(grey: Floats, sigma: float, floor: float) -> Floats:
-    """Edges and shapes finer than `sigma` pixels. `floor` is in grey levels."""
-    return _even_out(grey - blur(grey, sigma), 1.5 * sigma, floor)
+def edges(grey: Floats, sigma: float) -> Floats:
+    """What is finer than `sigma` pixels."""
+    return grey - blur(grey, sigma)
 
 
-def texture(grey: Floats) -> Floats:
-    """Fine detail that varies both down and across.
+def grain(grey: Floats) -> Floats:
+    """Fine detail that varies both down and across; two pixels smaller than `grey`.
 
     Straight borders, bus bars and grinding marks, which all parts of one kind share, vanish from it.
-    The constants parted shots of one tile from other tiles, and copies of TrashNet and Office photos
-    from their neighbours, best of four settings. The floor is just above rounding noise.
+    Of four filters tried, this one best parted the shots of one tile from other tiles.
     """
-    curvature = np.diff(_gaussian(grey.shape[1], 1.1), n=2, axis=0)
-    return _even_out(filter_both_axes(grey, curvature), sigma=2.0, floor=0.2)
+    return filter_both_axes(grey, np.diff(_gaussian(grey.shape[1], 1.1), n=2, axis=0))
