@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from fieldsight.arrays import Bools, Ints, Pixels
+from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.dataset.neighbours import consecutive_pairs, describe, find_candidates
-from fieldsight.dataset.pruning import DOMINANT_SHARE, Graph, prune
+from fieldsight.dataset.pruning import DOMINANT_SHARE, Graph, components, group_sizes, prune
 from fieldsight.images.comparison import Comparison, compare, outline
 
 # Texture correlation that links a pair: 98% of the compared shots of one tile pass.
@@ -24,9 +24,10 @@ BURST_SHAPES = 0.55
 BARE_COVERAGE = 0.16
 
 # The rest were measured on edited copies of TrashNet, Office, tile, solar-cell and commutator images.
-# JPEG leaves this residual in an image of this side or more, and proportionally more in a smaller one.
+# JPEG leaves this residual.
 COPY_RESIDUAL = 0.42
-COPY_SIDE = 220
+# Below this side, JPEG raises the residual and lowers the texture correlation in proportion.
+SMALL_SIDE = 140
 # With texture this alike, a copy may also leave a share of its contrast, if it was resampled, or if it was
 # brightened, which clips its colour channels one by one.
 EDITED_TEXTURE = 0.75
@@ -34,8 +35,9 @@ RESIZE_ALLOWANCE = 0.005
 CROP_ALLOWANCE = 0.025
 ALLOWANCE_PER_BRIGHTENING = 0.25
 LARGEST_ALLOWANCE = 0.05
-# The change of scale that counts as a crop.
+# The changes of scale and of brightness that count as edits.
 CROPPED = 0.02
+BRIGHTENED = 0.05
 # How far a copy's frame may stick out of the original's, in half-frames. Reduced JPEG decoding pads.
 OVERHANG = 0.015
 
@@ -58,27 +60,36 @@ def find_links(signatures: NDArray[np.uint8], sizes: NDArray[np.int64], times: N
     """
     if len(signatures) < 2:
         return Links(np.empty((0, 2), np.int64), np.empty((0, 2), np.int64))
+    consecutive = consecutive_pairs(times, BURST_SECONDS)
     # The products are small, and each already has a thread of its own.
     with threadpool_limits(1, user_api="blas"):
         outlines = outline(signatures)
         descriptors = describe(outlines)
-        candidates = find_candidates(outlines, descriptors, also=consecutive_pairs(times, BURST_SECONDS))
+        candidates = find_candidates(outlines, descriptors, also=consecutive)
         pairs = candidates.pairs
-        scores = compare(signatures, outlines, pairs, candidates.warps, least_texture=SAME_OBJECT_IN_NOISE)
+        least_texture = SAME_OBJECT_IN_NOISE * _resolution(sizes, pairs)
+        scores = compare(signatures, outlines, sizes, pairs, candidates.warps, least_texture)
 
-    same_scene = scores.residual <= NOISE_RESIDUAL
-    copies, faithful = _find_copies(signatures, sizes, pairs, scores)
+    same_scene = (scores.texture >= SAME_OBJECT_IN_NOISE) & (scores.residual <= NOISE_RESIDUAL)
+    copies, faithful = _find_copies(sizes, pairs, scores)
     in_burst = np.abs(times[pairs[:, 0]] - times[pairs[:, 1]]) <= BURST_SECONDS
-    shots = same_scene | (scores.texture >= SAME_OBJECT) | (in_burst & (scores.shapes >= BURST_SHAPES))
+    in_burst &= scores.shapes >= BURST_SHAPES
+    run_lengths = group_sizes(components(len(times), consecutive))
+    bursts = np.where(in_burst, run_lengths[pairs[:, 0]], np.inf)
 
-    linked = np.flatnonzero(copies | shots)
-    graph = Graph(pairs[linked], scores.texture[linked], same_scene[linked], faithful[linked])
+    linked = np.flatnonzero(copies | same_scene | in_burst | (scores.texture >= SAME_OBJECT))
+    graph = Graph(pairs[linked], scores.texture[linked], same_scene[linked], faithful[linked], bursts[linked])
     kept = linked[prune(graph, descriptors, bare=_is_bare(len(signatures), pairs, scores))]
     ordered = np.sort(pairs[kept], axis=1).astype(np.int64)
     return Links(ordered[copies[kept]], ordered[~copies[kept]])
 
 
-def _find_copies(signatures: Pixels, sizes: Ints, pairs: Ints, scores: Comparison) -> tuple[Bools, Bools]:
+def _resolution(sizes: Ints, pairs: Ints) -> Floats:
+    """1 where both images of a pair are large enough, and less as the smaller one shrinks."""
+    return np.minimum(np.sqrt(sizes.prod(axis=1))[pairs].min(axis=1) / SMALL_SIDE, 1)
+
+
+def _find_copies(sizes: Ints, pairs: Ints, scores: Comparison) -> tuple[Bools, Bools]:
     """The pairs that an edit explains, and those of them that differ by no more than JPEG noise."""
     # A second shot moves the frame; an edit keeps it or cuts into it.
     zooms, shifts = np.abs(scores.warps[:, [0, 1], [0, 1]]) - 1, np.abs(scores.warps[:, :, 2])
@@ -87,15 +98,14 @@ def _find_copies(signatures: Pixels, sizes: Ints, pairs: Ints, scores: Compariso
     # A crop that was scaled back to its old size has zoomed on both axes.
     cropped = np.where(resized, np.abs(zooms).max(axis=1), np.abs(zooms).min(axis=1)) > CROPPED
     allowance = np.clip(
-        ALLOWANCE_PER_BRIGHTENING * scores.brightening,
+        ALLOWANCE_PER_BRIGHTENING * scores.brightening * (scores.brightening > BRIGHTENED),
         np.where(cropped, CROP_ALLOWANCE, RESIZE_ALLOWANCE * resized),
         LARGEST_ALLOWANCE,
     )
-    contrast = signatures[:, ::4, ::4].std(axis=(1, 2), dtype=np.float32)[pairs].max(axis=1)
-    sides = np.sqrt(sizes.prod(axis=1))[pairs].min(axis=1)
-    excess = scores.residual - COPY_RESIDUAL * np.maximum(1, COPY_SIDE / sides)
-    faithful = nested & (scores.texture >= SAME_OBJECT) & (excess <= 0)
-    edited = nested & (scores.texture >= EDITED_TEXTURE) & (excess <= allowance * contrast)
+    resolution = _resolution(sizes, pairs)
+    excess = scores.residual - COPY_RESIDUAL / resolution
+    faithful = nested & (scores.texture >= SAME_OBJECT * resolution) & (excess <= 0)
+    edited = nested & (scores.texture >= EDITED_TEXTURE) & (excess <= allowance * scores.contrast)
     return faithful | edited, faithful
 
 

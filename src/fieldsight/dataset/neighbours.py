@@ -19,7 +19,9 @@ POOL = 16
 # The similarity that the best, second best... of them needs. A copy is nearly always the best or second;
 # nine in ten shots of one tile are above 0.9.
 LEAST_SIMILARITY = (0.6, 0.7, 0.8, 0.85, 0.88, 0.88, 0.88, 0.88)
-BLOCK_ROWS = 128
+# Rows searched at once: fewer in a large set, so that a thread's similarities stay near 16 MB.
+BLOCK_ROWS = (32, 128)
+BLOCK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,14 @@ def find_candidates(outlines: Floats, descriptors: Floats, also: Ints) -> Candid
     padded = np.pad(descriptors, ((0, -len(descriptors) % POOL), (0, 0)))
     even, odd = (np.ascontiguousarray(padded[:, parity::2].T) for parity in (0, 1))
     uncropped = _unit(filter_both_axes(outlines, _basis(outlines.shape[1], 0, 1)).reshape(len(outlines), -1))
+    block = int(np.clip(BLOCK_CELLS // len(outlines), *BLOCK_ROWS))
 
     def search(start: int) -> Candidates:
-        rows = np.arange(start, min(start + BLOCK_ROWS, len(outlines)))
+        rows = np.arange(start, min(start + block, len(outlines)))
         return _best_of_pool(outlines, uncropped, rows, _nearest(even, odd, rows, len(outlines)))
 
     unmoved = np.tile(np.eye(2, 3, dtype=np.float32), (len(also), 1, 1))
-    found = [Candidates(also, unmoved), *map_ordered(search, range(0, len(outlines), BLOCK_ROWS))]
+    found = [Candidates(also, unmoved), *map_ordered(search, range(0, len(outlines), block))]
     pairs, warps = np.concatenate([part.pairs for part in found]), np.concatenate([p.warps for p in found])
     # Of a pair found from both ends, keep the guess that cuts more: the other end cannot guess a crop.
     order = np.argsort(np.abs(warps[:, 0, 0] * warps[:, 1, 1]), kind="stable")

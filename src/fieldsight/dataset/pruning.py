@@ -31,6 +31,8 @@ class Graph:
     """The two images differ by no more than noise anywhere."""
     faithful: Bools
     """One is a copy of the other, beyond doubt."""
+    burst_lengths: Floats
+    """How many images were taken without a pause around the pair; infinite if it is not in a burst."""
 
 
 def components(count: int, pairs: Ints) -> Ints:
@@ -65,6 +67,7 @@ def prune(graph: Graph, descriptors: Floats, *, bare: bool) -> Bools:
     certain = (
         ~crowded[first]
         | (graph.faithful & few_copies[first])
+        | (graph.burst_lengths <= min(cap, CAP_RANGE[0]))
         | (graph.same_scene & ~(steady & dominant)[first])
         | (strong & ~one_camera[first])
     )

@@ -8,6 +8,7 @@ from functools import cache
 
 import cv2
 import numpy as np
+from numpy import fft
 
 from fieldsight.arrays import Bools, Floats
 
@@ -70,6 +71,17 @@ def align(first: Floats, second: Floats, warps: Floats, steps: int) -> tuple[Flo
         step = STEP_LENGTH * (inverse @ gradient[:, :, None]).reshape(count, 2, 3)
         warps = warps - warps[:, :, :2] @ step
     return warps, correlation(first, *resample(second, warps))
+
+
+def best_shifts(first: Floats, second: Floats) -> Floats:
+    """(n, 2): the shift across and down, in pixels, from each first image to its second.
+
+    The peak of the cross-correlation: unlike `align`, it needs no good guess.
+    """
+    count, side, _ = first.shape
+    surface = fft.irfft2(fft.rfft2(second) * fft.rfft2(first).conj(), s=(side, side))
+    down, across = np.divmod(surface.reshape(count, -1).argmax(axis=1), side)
+    return ((np.column_stack([across, down]) + side // 2) % side - side // 2).astype(np.float32)
 
 
 def motions(stack: Floats) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fieldsight.arrays import Bools, Floats, Ints, Pixels
-from fieldsight.images.alignment import align, correlation, motions, resample
+from fieldsight.images.alignment import align, best_shifts, correlation, motions, resample
 from fieldsight.images.detail import blur, edges, even_out, grain, shrink
 from fieldsight.parallel import map_ordered
 
@@ -25,6 +25,8 @@ LOUDEST_FLOOR = 0.75
 # A pixel counts as clipped if the brightening takes it above this level, and it rose by more than noise.
 CLIPPED = 245
 CLIPPED_RISE = 3
+# The ratio of sides that a crop of 10% at each end gives, with room for rounding.
+LARGEST_CUT = 1.28
 # Large enough to spread the cost of a NumPy call, small enough to stay in the processor's cache.
 BATCH_PIXELS = 100_000
 
@@ -44,21 +46,33 @@ class Comparison:
     """Grey levels (root mean square) by which the pair differs after the best change of tone."""
     brightening: Floats
     """The fraction by which one image is brighter than the other, where neither is white."""
+    contrast: Floats
+    """The standard deviation of the brighter image, in grey levels."""
 
 
 def outline(signatures: Pixels) -> Floats:
     """The coarsest view of each signature."""
-    return even_out(edges(shrink(signatures, OUTLINE_SIDE), 2.0), 3.0, FAINT_EDGES)
+    outlines = np.empty((len(signatures), OUTLINE_SIDE, OUTLINE_SIDE), np.float32)
+
+    def fill(rows: Ints) -> None:
+        outlines[rows] = even_out(edges(shrink(signatures[rows], OUTLINE_SIDE), 2.0), 3.0, FAINT_EDGES)
+
+    _in_batches(fill, np.arange(len(signatures)), SHAPE_SIDE)
+    return outlines
 
 
 def compare(
-    signatures: Pixels, outlines: Floats, pairs: Ints, guesses: Floats, *, least_texture: float
+    signatures: Pixels, outlines: Floats, sizes: Ints, pairs: Ints, guesses: Floats, least_texture: Floats
 ) -> Comparison:
-    """Align and score pairs from coarse to fine, spending the finer stages only on those that survive."""
+    """Align and score pairs from coarse to fine, spending the finer stages only on those that survive.
+
+    `guesses` holds a warp for each pair, and `least_texture` the correlation at which it counts as aligned.
+    """
     first, second = pairs.T
     warps = guesses.copy()
-    coarse, shapes, texture, coverage, brightening = np.zeros((5, len(pairs)), np.float32)
+    coarse, shapes, texture, coverage, brightening, contrast = np.zeros((6, len(pairs)), np.float32)
     residual = np.full(len(pairs), np.inf, np.float32)
+    size_ratios = sizes[first] / sizes[second]
 
     def match_outlines(rows: Ints) -> None:
         warps[rows], coarse[rows] = align(outlines[first[rows]], outlines[second[rows]], warps[rows], steps=4)
@@ -71,15 +85,30 @@ def compare(
         one = signatures[first[rows]].astype(np.float32)
         other, inside = resample(signatures[second[rows]].astype(np.float32), warps[rows])
         texture[rows], coverage[rows] = _compare_texture(one, other, inside)
-        alike = texture[rows] >= least_texture
+        alike = texture[rows] >= least_texture[rows]
         if alike.any():
             rows = rows[alike]
-            residual[rows], brightening[rows] = _compare_tones(one[alike], other[alike], inside[alike])
+            tones = _compare_tones(one[alike], other[alike], inside[alike])
+            residual[rows], brightening[rows], contrast[rows] = tones
+
+    def match_as_cuts(rows: Ints) -> None:
+        one, other = (signatures[end[rows]].astype(np.float32) for end in (first, second))
+        warps[rows] = _align_cuts(one, other, size_ratios[rows])
+
+    def refine(rows: Ints) -> None:
+        _in_batches(match_shapes, rows, SHAPE_SIDE)
+        _in_batches(match_details, rows[shapes[rows] >= LEAST_SHAPES], signatures.shape[1])
 
     _in_batches(match_outlines, np.arange(len(pairs)), OUTLINE_SIDE)
-    _in_batches(match_shapes, np.flatnonzero(coarse >= LEAST_OUTLINE), SHAPE_SIDE)
-    _in_batches(match_details, np.flatnonzero(shapes >= LEAST_SHAPES), signatures.shape[1])
-    return Comparison(warps, shapes, texture, coverage, residual, brightening)
+    refine(np.flatnonzero(coarse >= LEAST_OUTLINE))
+    # Shapes mislead where they are streaks or repeat. If the sizes suggest a crop, try again from them.
+    stretch = np.maximum(size_ratios, 1 / size_ratios).max(axis=1)
+    retry = np.flatnonzero(
+        (shapes > 0) & (texture < least_texture) & (stretch > 1) & (stretch <= LARGEST_CUT)
+    )
+    _in_batches(match_as_cuts, retry, signatures.shape[1])
+    refine(retry)
+    return Comparison(warps, shapes, texture, coverage, residual, brightening, contrast)
 
 
 def _in_batches(stage: Callable[[Ints], None], rows: Ints, side: int) -> None:
@@ -89,6 +118,16 @@ def _in_batches(stage: Callable[[Ints], None], rows: Ints, side: int) -> None:
 
 def _shapes(signatures: Pixels) -> Floats:
     return even_out(edges(shrink(signatures, SHAPE_SIDE), 1.5), 2.25, FAINT_EDGES)
+
+
+def _align_cuts(one: Floats, other: Floats, size_ratios: Floats) -> Floats:
+    """Warps for images that were cut from one picture without scaling, found from their grain."""
+    warps = np.zeros((len(one), 2, 3), np.float32)
+    warps[:, [0, 1], [0, 1]] = size_ratios
+    scaled, _ = resample(other, warps)
+    shifts = best_shifts(*(even_out(grain(image), 2.0, FAINT_GRAIN) for image in (one, scaled)))
+    warps[:, :, 2] = size_ratios * shifts * (2 / one.shape[1])
+    return warps
 
 
 def _compare_texture(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats]:
@@ -101,9 +140,10 @@ def _compare_texture(one: Floats, other: Floats, inside: Bools) -> tuple[Floats,
     return correlation(one, other, inside), (one * other).mean(axis=(1, 2))
 
 
-def _compare_tones(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats]:
-    """Predict the brighter image from the darker, coarsely enough that noise averages out.
+def _compare_tones(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, Floats, Floats]:
+    """The residual, the brightening and the contrast.
 
+    The brighter image is predicted from the darker, coarsely enough that noise averages out.
     The fit may bend the tone curve, sharpen and nudge, which covers all that an edit does. It cannot
     move a highlight or a shadow, as a second shot or another part does.
     """
@@ -126,4 +166,4 @@ def _compare_tones(one: Floats, other: Floats, inside: Bools) -> tuple[Floats, F
     weights = np.linalg.solve(terms @ terms.mT + 1e-6 * np.eye(terms.shape[1]), terms @ target)
     errors = (target - terms.mT @ weights)[:, :, 0]
     residual = np.sqrt(np.vecdot(errors, errors) / np.maximum(usable.sum(axis=(1, 2)), 1))
-    return residual, gain - 1
+    return residual, gain - 1, bright.std(axis=(1, 2))

@@ -12,4 +12,6 @@ SOURCE_SIDE = 128
 def signature(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Squeeze a whole grey image, of any size and aspect, into `SIGNATURE_SHAPE`."""
     rows, columns = SIGNATURE_SHAPE
-    return np.asarray(cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA), dtype=np.uint8)
+    # Enlarging by area leaves steps, which would pass for texture.
+    method = cv2.INTER_CUBIC if max(grey.shape) < rows else cv2.INTER_AREA
+    return np.asarray(cv2.resize(grey, (columns, rows), interpolation=method), dtype=np.uint8)
