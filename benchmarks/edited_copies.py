@@ -68,7 +68,7 @@ def find_copies(paths: list[Path]) -> list[tuple[Path, Path]]:
 
 
 def measure(photos: list[Path], seed: int) -> str:
-    """Recall by edit, and precision. Pairs of originals count as false, so precision is a lower bound."""
+    """Recall by edit, and false pairs. Some originals are copies of each other; those are counted apart."""
     chosen = np.random.default_rng(seed).permutation(len(photos))[: min(MOST_COPIES, len(photos) // 2)]
     with tempfile.TemporaryDirectory() as folder:
         made = make_copies([photos[index] for index in chosen], Path(folder), seed)
@@ -79,7 +79,11 @@ def measure(photos: list[Path], seed: int) -> str:
     }
     total = sum(map(sum, hits.values()))
     by_edit = ", ".join(f"{edit} {np.mean(hit):.3f}" for edit, hit in hits.items())
-    return f"found {total} of {len(made)} ({by_edit}); {len(found) - total} other pairs"
+    source = {copy: original for original, copy, _ in made}
+    natural = {pair for pair in found if pair.isdisjoint(source)}
+    sources = [frozenset(source.get(path, path) for path in pair) for pair in found]
+    false = sum(len(pair) == 2 and pair not in natural for pair in sources)
+    return f"found {total} of {len(made)} ({by_edit}); {false} false; {len(natural)} pairs among originals"
 
 
 def main() -> None:

@@ -17,10 +17,10 @@ SAME_OBJECT = 0.55
 # within both; 99% of neighbouring bottles and toothbrushes leave a larger residual.
 SAME_OBJECT_IN_NOISE = 0.35
 NOISE_RESIDUAL = 0.85
-# Images taken this close together need only agree in shapes, as 1% of TrashNet's nearest neighbours do.
+# Images taken this close together need only agree in shapes, as 3% of TrashNet's candidate pairs do.
 BURST_SECONDS = 3.0
 BURST_SHAPES = 0.55
-# Drawn circles, squares and triangles cover up to 0.14; eleven of twelve photos tried cover more.
+# Drawn circles, squares and triangles cover up to 0.14; videos of most of twelve photos tried cover more.
 BARE_COVERAGE = 0.16
 
 # The rest were measured on edited copies of TrashNet, Office, tile, solar-cell and commutator images.

@@ -15,10 +15,10 @@ CAP_RANGE = (12, 50)
 DOMINANT_SHARE = 0.8
 # Mean similarity within a crowd above which the camera stood still: bottles and toothbrushes give 0.98.
 STEADY = 0.7
-# The strength that carries a moving camera's chain past the cap.
+# The strength that carries a moving camera's chain past the cap; most links of simulated pans reach it.
 STRONG = 0.65
 # In a steady crowd, a cluster is one object if its links fall short of 1 by at most this fraction of the
-# shortfall of its best link to the rest.
+# shortfall of its best link to the rest. Of 292 bottles this joins one pair.
 GAP = 0.5
 
 

@@ -12,7 +12,7 @@ from fieldsight.parallel import map_ordered
 
 OUTLINE_SIDE = 20
 SHAPE_SIDE = 40
-# Correlations needed to reach the next stage. Of TrashNet's candidate pairs they stop 65% and then 60%.
+# Correlations needed for the next stage. Of TrashNet's candidate pairs they stop 66%, then 87% of the rest.
 LEAST_OUTLINE = 0.65
 LEAST_SHAPES = 0.5
 # Grey levels just above what rounding and JPEG leave in a flat area, after each filter.
@@ -28,7 +28,7 @@ CLIPPED_RISE = 3
 # The ratio of sides that a crop of 10% at each end gives, with room for rounding.
 LARGEST_CUT = 1.28
 # Large enough to spread the cost of a NumPy call, small enough to stay in the processor's cache.
-BATCH_PIXELS = 100_000
+BATCH_PIXELS = 200_000
 
 
 @dataclass(frozen=True)
