@@ -1,0 +1,98 @@
+"""The links that tie images into groups: stated by the user, or found in the pixels."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fieldsight.arrays import Ints
+from fieldsight.cache import Cache
+from fieldsight.dataset.dataset import Dataset
+from fieldsight.dataset.lookalikes import find_links
+from fieldsight.findings import Finding, about_images
+from fieldsight.progress import announce
+from fieldsight.stats.components import components, links_within, renumbered
+from fieldsight.tables.grouping import folded, pattern_groups
+from fieldsight.tables.table import column_key, find_column
+
+CACHE_NAME = "links-1"  # a new name whenever the search for look-alikes changes
+
+Keys = list[list[str]]  # each row's stated groups, as "column=value"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    columns: tuple[str, ...] = ()
+    pattern: str | None = None
+    infer: bool = True
+
+    def describe(self) -> str:
+        options = [f"--group {name}" for name in self.columns] + [f'--group-pattern "{self.pattern}"'] * bool(self.pattern)
+        return " ".join(options)
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Pairs of rows, each (m, 2), from the firmest kind to the loosest."""
+
+    stated: Ints
+    identical: Ints  # the same bytes or the same pixels
+    copies: Ints  # one photo, edited
+    shots: Ints  # one object or scene, photographed again
+
+    @property
+    def firm(self) -> list[Ints]:
+        return [self.stated, self.identical, self.copies]
+
+    @property
+    def every(self) -> Ints:
+        return np.concatenate([*self.firm, self.shots])
+
+    def groups(self, rows: int) -> Ints:
+        return components(rows, [self.every])
+
+
+def stated_keys(dataset: Dataset, grouping: Grouping, *, strict: bool = True) -> tuple[Keys, list[Finding]]:
+    """Unless `strict`, a column that the data lacks or a pattern that matches nothing states no group."""
+    columns = {
+        column_key(name): dataset.metadata_column(name, "--group")[1]
+        for name in grouping.columns
+        if strict or find_column(name, dataset.metadata)
+    }
+    if grouping.pattern is not None:
+        columns["pattern"] = pattern_groups(dataset["name"], grouping.pattern, strict=strict)
+    named = [(f"{name}=" + folded(values)).to_list() for name, values in columns.items()]
+    keys = [[key for values in named if (key := values[row])] for row in range(len(dataset))]
+    if not grouping.describe():
+        return keys, []
+    lacking = dataset.ids(np.array([not found for found in keys], bool))
+    advice = "Only their pixels can tie them to others; fill in their group to be sure."
+    return keys, about_images("no_group", f"with no group under {grouping.describe()}", lacking, advice)
+
+
+def find_ties(records: NDArray[Any], keys: Keys, *, infer: bool, cache: Path | None) -> Ties:
+    owners = np.repeat(np.arange(len(keys)), [len(found) for found in keys])
+    flat = pl.Series([key for found in keys for key in found], dtype=pl.String)
+    stated = owners[links_within(flat.rank("dense").cast(pl.Int64).to_numpy())]
+    pixels = renumbered(records["pixel_hash"])
+    copies = shots = np.empty((0, 2), np.int64)
+    if infer:
+        copies, shots = _look_alikes(records, np.unique(pixels, return_index=True)[1], Cache(cache, CACHE_NAME))
+    return Ties(stated, links_within(pixels), copies, shots)
+
+
+def _look_alikes(records: NDArray[Any], distinct: Ints, cache: Cache) -> tuple[Ints, Ints]:
+    """`distinct` is in the order of the content's hash, so names and listing order cannot matter."""
+    key = hashlib.sha256(records["hash"][distinct].tobytes()).hexdigest()
+    keys = [f"copies:{key}", f"shots:{key}"]
+    found = [np.frombuffer(value, np.int64).reshape(-1, 2) for _, value in cache.read(keys)]
+    if len(found) < len(keys):
+        announce("Finding copies and repeated shots")
+        links = find_links(*(records[name][distinct] for name in ("signature", "size", "time")))
+        found = [links.copies, links.shots]
+        cache.write(zip(keys, (pairs.astype(np.int64).tobytes() for pairs in found), strict=True))
+    return distinct[found[0]], distinct[found[1]]

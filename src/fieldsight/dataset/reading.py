@@ -1,0 +1,125 @@
+"""DATA, as a user gives it, to readable and labelled images."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fieldsight.arrays import Bools
+from fieldsight.dataset.dataset import Dataset
+from fieldsight.dataset.layouts import label_by_folders, list_table
+from fieldsight.dataset.masks import find_masks
+from fieldsight.errors import FieldsightError
+from fieldsight.findings import Finding, counted, some_of
+from fieldsight.images.formats import image_files
+from fieldsight.images.survey import Survey, survey
+from fieldsight.storage import absolute, printable, shown
+
+
+@dataclass(frozen=True)
+class Source:
+    """One DATA, with the options that it takes to read it."""
+
+    location: Path
+    root: Path | None = None
+    column: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """Readable images with their survey records, row for row."""
+
+    dataset: Dataset
+    records: NDArray[Any]
+    unreadable: list[Unreadable] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def keep(self, rows: Bools) -> "Surveyed":
+        return self if rows.all() else Surveyed(self.dataset.take(rows), self.records[rows], self.unreadable, self.findings)
+
+    def all_findings(self) -> list[Finding]:
+        if not self.unreadable:
+            return self.findings
+        named = some_of(f"{file.path} ({file.reason})" for file in self.unreadable)
+        message = f"{counted(len(self.unreadable), 'unreadable image')} left out: {named}."
+        return [Finding("unreadable", message, tuple(file.path for file in self.unreadable)), *self.findings]
+
+
+def read_source(source: Source, cache: Path | None, max_megapixels: float) -> Surveyed:
+    if source.location.is_dir():
+        return _read_folder(absolute(source.location), cache, max_megapixels)
+    if not source.location.exists():
+        raise FieldsightError(f"There is no folder or table {shown(source.location)}. Check the path.")
+    listed, findings = list_table(Path(shown(source.location)), source.root, source.column)
+    return _readable(listed, survey(listed["path"], cache, max_megapixels), findings)
+
+
+def read_again(dataset: Dataset, cache: Path | None, max_megapixels: float) -> Surveyed:
+    """Stored rows as their files are now."""
+    return _readable(dataset, survey(dataset["path"], cache, max_megapixels), [])
+
+
+def combine(parts: Sequence[Surveyed], sources: Sequence[Source]) -> Surveyed:
+    """All sources as one set, with one spelling for each label. A file that two of them list counts once."""
+    datasets, prefixes = [], set[str]()
+    for number, (part, source) in enumerate(zip(parts, sources, strict=True)):
+        prefix = f"{source.location.name}/" if number else ""
+        if prefix in prefixes or any(d.frame["id"].str.starts_with(prefix).any() for d in datasets):
+            prefix = f"{source.location.name}~{number}/"
+        prefixes.add(prefix)
+        datasets.append(part.dataset.with_columns(id=prefix + part.dataset.frame["name"], source=[number] * len(part.dataset)))
+    dataset = Dataset.joined(datasets)
+    labels = dataset.labels()
+    whole = Surveyed(
+        dataset.with_columns(label=labels.text()),
+        parts[0].records if len(parts) == 1 else np.concatenate([part.records for part in parts]),
+        [file for part in parts for file in part.unreadable],
+        [*(finding for part in parts for finding in part.findings), *labels.findings()],
+    )
+    return whole.keep(dataset.frame["path"].is_first_distinct().to_numpy())
+
+
+def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Surveyed:
+    found = list(image_files(str(folder)))
+    if not found:
+        raise FieldsightError(f"There are no images under {shown(folder)}. Give a folder with a subfolder per class.")
+    paths = [path for path in found if printable(path) == path]
+    misnamed = [Unreadable(shown(p), "its name is not UTF-8 text; rename it") for p in found if printable(p) != p]
+    names = [path[len(str(folder)) :].lstrip(os.sep).replace(os.sep, "/") for path in paths]
+    surveyed = survey(paths, cache, max_megapixels)
+    masks = find_masks(names, surveyed.records["flatness"])
+    mask_of = {image: paths[mask] for mask, image in masks.items()}
+    rows = np.setdiff1d(np.arange(len(paths)), list(masks))
+    files = Dataset.of({"id": names, "name": names, "path": paths, "mask": [mask_of.get(r) for r in range(len(paths))]}, {})
+    images, findings = label_by_folders(folder, files.take(rows))
+    if masks:
+        message = f"{counted(len(masks), 'file')} taken as masks, not images: {some_of(names[mask] for mask in masks)}."
+        findings.append(Finding("masks", message))
+    problems = {place: surveyed.problems[row] for place, row in enumerate(rows) if row in surveyed.problems}
+    read = _readable(images, Survey(surveyed.take(rows), problems), findings)
+    read.unreadable.extend(misnamed)
+    return read.keep(read.dataset.frame["label"].is_not_null().to_numpy())
+
+
+def _readable(listed: Dataset, surveyed: Survey, findings: list[Finding]) -> Surveyed:
+    paths = listed["path"]
+    unreadable = [Unreadable(shown(paths[row]), reason) for row, reason in surveyed.problems.items()]
+    hashes = pl.Series(surveyed.records["hash"].astype("U32"), dtype=pl.String)
+    return Surveyed(listed.with_columns(hash=hashes), surveyed.records, unreadable, findings).keep(surveyed.readable)
+
+
+def require_images(images: Surveyed, where: str) -> None:
+    if not len(images.dataset):
+        causes = " ".join(finding.message for finding in images.all_findings())
+        raise FieldsightError(f"No usable image in {where}. {causes}".strip())

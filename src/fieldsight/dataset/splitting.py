@@ -1,0 +1,170 @@
+"""Train, validation and test, by group, growing from any split that is already stored."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fieldsight.arrays import Bools, Ints
+from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, TRAIN, VALIDATION, Dataset
+from fieldsight.dataset.grouping import Keys, Ties
+from fieldsight.findings import Finding, about_images
+from fieldsight.stats.components import components, renumbered
+from fieldsight.stats.stratify import deal
+
+HELD_OUT_SHARES = {TEST: 0.2, VALIDATION: 0.15}
+SIDES = (TRAIN, VALIDATION, TEST, RETIRED)  # where a supplied split leaks, the later side keeps its image
+FREE = ""
+
+Sides = NDArray[Any]  # of text
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one content stands in a stored split. It is kept after the file is deleted."""
+
+    side: str
+    keys: tuple[str, ...]  # its stated groups and its id, through which later images can follow it
+
+
+@dataclass(frozen=True)
+class Split:
+    dataset: Dataset  # with `split` and `group` filled in
+    placements: dict[str, Placement]  # by content hash
+    restarted: bool  # the stored split could not stand, so this one begins anew
+    findings: list[Finding]
+
+
+def split_dataset(
+    dataset: Dataset, ties: Ties, keys: Keys, stored: Mapping[str, Placement], seed: int, fresh_test: Bools | None = None
+) -> Split:
+    """Place every image. New images among `fresh_test` that are tied to no earlier one become the test set."""
+    stated = _column(dataset, "stated_split")
+    usable, findings = _usable(dataset, ties, stated)
+    hashes = dataset["hash"]
+    before = np.array([stored[h].side if h in stored else FREE for h in hashes], object)
+    before[~usable] = FREE
+    restarted = _cannot_stand(before, stated, ties)
+    if restarted:
+        stored, before = {}, np.full(len(dataset), FREE, object)
+    supplied = {side for side in HELD_OUT_SHARES if (stated[usable] == side).any()}
+    is_supplied = usable & np.isin(stated, list(HELD_OUT_SHARES))
+    sides = np.where(is_supplied & (before == FREE), stated, before)
+    own_keys = [(*found, f"id={name}") for found, name in zip(keys, dataset["id"], strict=True)]
+
+    new = usable & (sides == FREE)
+    clusters = components(len(dataset), [_among(ties.every, new)])
+    neighbours = _neighbouring_sides(clusters, new, sides, stated, supplied, ties)
+    present = set(hashes)
+    departed = defaultdict(set)
+    for content, placement in stored.items():
+        for key in placement.keys if content not in present else ():
+            departed[key].add(placement.side)
+    bridging = np.zeros(len(dataset), bool)
+    for row in np.flatnonzero(new) if departed else ():
+        neighbours[clusters[row]].update(*(departed.get(key, ()) for key in own_keys[row]))
+    for row in np.flatnonzero(new):
+        near = neighbours.get(clusters[row], set())
+        bridging[row] = len(near) > 1 or (stated[row] == TRAIN and bool(near & supplied))
+        if len(near) == 1 and not bridging[row]:
+            sides[row] = next(iter(near))
+    # An image that the user newly holds out, but whose group has been trained on, would leak too.
+    trained = components(len(dataset), ties.firm)
+    bridging |= is_supplied & (before == FREE) & np.isin(trained, trained[before == TRAIN])
+    sides[bridging | ~usable] = ASIDE
+    findings += about_images("links_two_sides", "set aside, as each ties two sides of the split together", dataset.ids(bridging))
+
+    if fresh_test is not None:
+        sides[sides == TEST] = RETIRED
+        sides[fresh_test & (sides == FREE)] = TEST
+        stored = {h: Placement(RETIRED, p.keys) if p.side == TEST else p for h, p in stored.items()}
+    _deal_free(sides, dataset.labels().codes, clusters, stated, supplied, seed)
+    findings += _suspected(dataset, ties, sides)
+    every = ties.every
+    groups = components(len(dataset), [every[sides[every[:, 0]] == sides[every[:, 1]]]])
+    placed = {hashes[row]: Placement(sides[row], own_keys[row]) for row in np.flatnonzero(sides != ASIDE)}
+    return Split(dataset.with_columns(split=sides.tolist(), group=renumbered(groups)), {**stored, **placed}, restarted, findings)
+
+
+def under_two_labels(dataset: Dataset) -> Bools:
+    return dataset.frame.select(pl.col("label").n_unique().over("hash") > 1).to_series().to_numpy()
+
+
+def _column(dataset: Dataset, name: str) -> Sides:
+    return np.array(dataset.frame[name].fill_null(FREE).to_list(), object)
+
+
+def _among(pairs: Ints, rows: Bools) -> Ints:
+    return pairs[rows[pairs].all(axis=1)]
+
+
+def _usable(dataset: Dataset, ties: Ties, stated: Sides) -> tuple[Bools, list[Finding]]:
+    """Leave out files under two labels, and what a supplied split would leak."""
+    disputed = under_two_labels(dataset)
+    usable = ~disputed & (stated != ASIDE)
+    rank = np.array([SIDES.index(side) if side in SIDES else -1 for side in stated], np.int64)
+    firm = components(len(dataset), ties.firm)
+    highest = np.full(len(dataset), -1)
+    np.maximum.at(highest, firm[usable], rank[usable])
+    leaking = usable & (rank >= 0) & (rank < highest[firm])
+    findings = [
+        *about_images("two_labels", "set aside, as the same file stands under two labels", dataset.ids(disputed), "Correct or delete one of each pair."),
+        *about_images("leak_removed", "left out, as each duplicates a held-out image or shares its group", dataset.ids(leaking)),
+    ]
+    return usable & ~leaking, findings
+
+
+def _cannot_stand(before: Sides, stated: Sides, ties: Ties) -> bool:
+    """Whether the user's groups, or the split that they now supply, contradict the stored one."""
+    placed = before != FREE
+    current = np.where(before == RETIRED, TEST, before)
+    moved = np.isin(stated, list(HELD_OUT_SHARES)) & (stated != current)
+    for side in HELD_OUT_SHARES:
+        moved |= (stated == TRAIN) & (current == side) & (stated == side).any()
+    groups = components(len(before), [ties.stated])
+    sides_by_group = set(zip(groups[placed].tolist(), current[placed], strict=True))
+    return bool((moved & placed).any()) or len(sides_by_group) > len(set(groups[placed].tolist()))
+
+
+def _neighbouring_sides(
+    clusters: Ints, new: Bools, sides: Sides, stated: Sides, supplied: set[str], ties: Ties
+) -> dict[int, set[str]]:
+    """For each cluster of new images, the sides that it is tied to."""
+    neighbours = defaultdict(set)
+    firm = components(len(new), ties.firm)
+    by_group = defaultdict(set)
+    for group, side in zip(firm[sides != FREE].tolist(), sides[sides != FREE], strict=True):
+        by_group[group].add(side)
+    for row in np.flatnonzero(new):
+        neighbours[int(clusters[row])] |= by_group.get(firm[row], set())
+    for row, other in np.concatenate([ties.shots, ties.shots[:, ::-1]]).tolist():
+        # A mere resemblance does not overrule the split that the user supplied; it is reported.
+        if new[row] and sides[other] != FREE and not (stated[row] == TRAIN and sides[other] in supplied):
+            neighbours[int(clusters[row])].add(sides[other])
+    return neighbours
+
+
+def _deal_free(sides: Sides, labels: Ints, clusters: Ints, stated: Sides, supplied: set[str], seed: int) -> None:
+    """Fill in the free rows. A part that the user supplied gets none of the rows that they marked train."""
+    classes = int(labels.max()) + 1
+    marked = np.isin(clusters, clusters[(sides == FREE) & (stated == TRAIN)])
+    for rows, closed in ((marked, supplied), (~marked, set[str]())):
+        free = np.flatnonzero(rows & (sides == FREE))
+        if not len(free):
+            continue
+        held_out = {side: share for side, share in HELD_OUT_SHARES.items() if side not in closed}
+        shares = {TRAIN: 1 - sum(held_out.values()), **held_out}
+        already = np.array([np.bincount(labels[sides == side], minlength=classes) for side in shares])
+        sides[free] = np.array(list(shares), object)[deal(labels[free], clusters[free], list(shares.values()), seed, already)]
+
+
+def _suspected(dataset: Dataset, ties: Ties, sides: Sides) -> list[Finding]:
+    pairs = _among(np.concatenate([ties.copies, ties.shots]), sides != ASIDE)
+    crossing = np.unique(pairs[sides[pairs[:, 0]] != sides[pairs[:, 1]]])
+    held_out = crossing[np.isin(sides[crossing], list(HELD_OUT_SHARES))]
+    advice = "If they show the same objects, the score is too high: start a new project with no split of your own."
+    return about_images("suspected_leak", "held out but looking like one on another side of the split", dataset.ids(held_out), advice)

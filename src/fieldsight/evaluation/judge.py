@@ -1,0 +1,154 @@
+"""From labelled predictions to an Evaluation. `fit`, `test` and `evaluate` all come through here."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fieldsight.decision.calibrator import Calibrator
+from fieldsight.decision.choose_policy import decided
+from fieldsight.decision.fit_calibrator import logits_of
+from fieldsight.decision.policy import Policy
+from fieldsight.errors import FieldsightError
+from fieldsight.evaluation.caveats import caveats
+from fieldsight.evaluation.metrics import Measurement, measure, reliability
+from fieldsight.evaluation.promises import Prevalence, field_precision, judge_goal
+from fieldsight.evaluation.results import ClassResult, Curve, Evaluation, Record
+from fieldsight.evaluation.slices import evaluate_slices
+from fieldsight.findings import Finding
+from fieldsight.predictions.labelled import LabelledPredictions
+from fieldsight.stats.estimates import Estimate
+from fieldsight.stats.resampling import DEFAULT_RESAMPLES, RESAMPLES_RANGE, Resampler
+from fieldsight.tables.table import as_text
+
+MAX_ERRORS = 100_000
+MAX_CURVES = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    resamples: int = DEFAULT_RESAMPLES
+    seed: int = 0
+    prevalence: Prevalence = None
+
+    def __post_init__(self) -> None:
+        least, most = RESAMPLES_RANGE
+        if not least <= self.resamples <= most:
+            raise FieldsightError(f"--resamples takes {least} to {most:,}, not {self.resamples}.")
+        if self.seed < 0:
+            raise FieldsightError(f"--seed takes a whole number from 0, not {self.seed}.")
+
+
+def as_given(rows: LabelledPredictions) -> LabelledPredictions:
+    """The predictions with no calibrator or policy: the table's own class, or else the most probable."""
+    if rows.logits is not None:
+        choice = rows.logits.argmax(axis=1) if rows.choice is None else rows.choice
+        rows = replace(rows, probabilities=Calibrator().apply(rows.logits), choice=choice)
+    if rows.probabilities is not None:
+        choice = rows.probabilities.argmax(axis=1) if rows.choice is None else rows.choice
+        rows = replace(rows, choice=choice, confidence=rows.probabilities[np.arange(len(rows)), choice])
+    if rows.review is None and rows.confidence is not None:
+        rows = replace(rows, review=Policy().is_uncertain(rows.confidence))
+    return rows
+
+
+def calibrated(rows: LabelledPredictions, calibrator: Calibrator | None) -> LabelledPredictions:
+    logits = None if calibrator is None else logits_of(rows)
+    return rows if calibrator is None or logits is None else replace(rows, probabilities=calibrator.apply(logits))
+
+
+def judge(
+    raw: LabelledPredictions, settings: Settings, calibrator: Calibrator | None = None, policy: Policy | None = None
+) -> Evaluation:
+    resampler = Resampler(raw.groups, settings.resamples, settings.seed)
+    costs = policy.cost_matrix(len(raw.classes)) if policy and policy.costs else None
+    uncalibrated = uncalibrated_reliability = None
+    if calibrator and policy:
+        before = decided(calibrated(raw, Calibrator()), Policy(policy.weights, unfamiliar_above=policy.unfamiliar_above))
+        uncalibrated, uncalibrated_reliability = measure(before, resampler, costs).metrics, reliability(before, resampler)
+        del before
+    rows = as_given(raw) if policy is None else decided(calibrated(raw, calibrator), policy)
+    found = measure(rows, resampler, costs)
+    per_class = _per_class(rows, resampler, found)
+    slices, slice_findings = evaluate_slices(rows, found.metrics, costs, settings.resamples, settings.seed)
+    goal, goal_findings = judge_goal(policy or Policy(), rows, found)
+    errors, error_findings = _errors(rows)
+    classes = len(rows.classes)
+    confusion = None if rows.choice is None else np.bincount(rows.truth * classes + rows.choice, minlength=classes**2)
+    evaluation = Evaluation(
+        images=len(rows),
+        groups=resampler.group_count,
+        classes=list(rows.classes),
+        normal=None if rows.normal is None else rows.classes[rows.normal],
+        positive=None if rows.positive is None else rows.classes[rows.positive],
+        confusion=None if confusion is None else confusion.reshape(classes, classes).tolist(),
+        metrics=found.metrics,
+        baseline_accuracy=max(result.support for result in per_class.values()) / len(rows),
+        per_class=per_class,
+        slices=slices,
+        errors=errors,
+        curves=_curves(rows, found),
+        reliability=reliability(rows, resampler),
+        temperature=calibrator.temperature if calibrator else None,
+        uncalibrated=uncalibrated,
+        uncalibrated_reliability=uncalibrated_reliability,
+        threshold=_score_threshold(rows, policy),
+        goal=goal,
+        at_prevalence=field_precision(rows, resampler, settings.prevalence),
+        findings=[],
+    )
+    return replace(evaluation, findings=[*goal_findings, *slice_findings, *caveats(evaluation), *error_findings])
+
+
+def _per_class(rows: LabelledPredictions, resampler: Resampler, found: Measurement) -> dict[str, ClassResult]:
+    support = np.bincount(rows.truth, minlength=len(rows.classes))
+    groups = resampler.groups_in(rows.truth, len(rows.classes))
+    return {
+        name: ClassResult(
+            int(support[label]),
+            int(groups[label]),
+            *(
+                found.by_class[figure][label].estimate if figure in found.by_class else Estimate()
+                for figure in ("recall", "precision", "f1", "auroc", "average_precision")
+            ),
+        )
+        for label, name in enumerate(rows.classes)
+    }
+
+
+def _curves(rows: LabelledPredictions, found: Measurement) -> list[Curve]:
+    """The positive class's curve, or those of the weakest classes."""
+    if len(rows.classes) == 2:
+        return [curve for label, curve in found.curves.items() if label == rows.positive]
+    weakest = sorted(found.curves, key=lambda label: found.by_class["average_precision"][label].estimate.value or 0)
+    return [found.curves[label] for label in sorted(weakest[:MAX_CURVES])]
+
+
+def _score_threshold(rows: LabelledPredictions, policy: Policy | None) -> float | None:
+    if rows.score is None or policy is None or not policy.rules:
+        return None
+    return policy.rules[0].on_score_scale(rows.positive)
+
+
+def _errors(rows: LabelledPredictions) -> tuple[list[Record], list[Finding]]:
+    """The mistaken images, the most confident first."""
+    if rows.choice is None:
+        return [], []
+    wrong = np.flatnonzero(rows.choice != rows.truth)
+    findings = []
+    if len(wrong) > MAX_ERRORS:
+        findings.append(Finding("errors_cut", f"Of {len(wrong):,} errors, the {MAX_ERRORS:,} most confident are listed."))
+    if rows.confidence is not None:
+        wrong = wrong[np.argsort(-rows.confidence[wrong], kind="stable")]
+    wrong = wrong[:MAX_ERRORS]
+    names = np.array(rows.classes, object)
+    columns = {
+        "id": rows.ids_of(wrong),
+        "label": names[rows.truth[wrong]].tolist(),
+        "predicted": names[rows.choice[wrong]].tolist(),
+        "confidence": [None] * len(wrong) if rows.confidence is None else rows.confidence[wrong].tolist(),
+    }
+    if rows.score is not None:
+        columns["score"] = rows.score[wrong].tolist()
+    for name, values in rows.metadata.items():
+        columns.setdefault(name, as_text(values.gather(wrong)).to_list())
+    return [Record(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], findings

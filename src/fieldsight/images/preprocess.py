@@ -1,0 +1,83 @@
+"""The only road from a file to the tensor that a network sees."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldsight.arrays import Pixels
+from fieldsight.errors import UnreadableImageError
+from fieldsight.images.decode import ImageSource, Picture, decode
+from fieldsight.images.formats import MAX_MEGAPIXELS
+
+Region = tuple[int, int, int, int]
+
+FULL_RANGE = (0.0, 65535.0)
+# A reduced JPEG keeps this many times the pixels needed each way, so that it matches a full decode.
+OVERSAMPLING = 2
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Cut out the region, stretch it to `width` x `height` by area, and make it 8-bit RGB."""
+
+    width: int
+    height: int
+    region: Region | None = None  # x, y, width, height in the upright image; None is the whole frame
+    value_range: tuple[float, float] = FULL_RANGE  # what becomes 0 and 255 in an image deeper than 8 bits
+
+    def __call__(self, source: ImageSource, max_megapixels: float = MAX_MEGAPIXELS) -> Pixels:
+        least = None if self.region else (OVERSAMPLING * self.width, OVERSAMPLING * self.height)
+        picture = decode(source, least=least, max_megapixels=max_megapixels)
+        pixels = resize(self._cut(picture), self.width, self.height)
+        return to_rgb(to_8_bits(pixels, self.value_range))
+
+    def _cut(self, picture: Picture) -> NDArray[Any]:
+        if self.region is None:
+            return picture.pixels
+        x, y, width, height = self.region
+        if x + width > picture.size[0] or y + height > picture.size[1]:
+            raise UnreadableImageError(
+                f"the region {x},{y},{width},{height} does not fit its {picture.size[0]}x{picture.size[1]} pixels"
+            )
+        return picture.pixels[y : y + height, x : x + width]
+
+
+def resize(pixels: NDArray[Any], width: int, height: int) -> NDArray[Any]:
+    """Every source pixel counts, so a fine crack cannot fall between samples."""
+    # OpenCV averages by area only where both sides shrink, so shrink first and then enlarge.
+    shrunk = (min(width, pixels.shape[1]), min(height, pixels.shape[0]))
+    if shrunk != (pixels.shape[1], pixels.shape[0]):
+        # Under a factor of two, bilinear weights also reach every pixel, at a third of the cost.
+        mild = pixels.shape[1] < 2 * shrunk[0] and pixels.shape[0] < 2 * shrunk[1]
+        pixels = cv2.resize(pixels, shrunk, interpolation=cv2.INTER_LINEAR if mild else cv2.INTER_AREA)
+    return pixels if shrunk == (width, height) else cv2.resize(pixels, (width, height))
+
+
+def to_8_bits(pixels: NDArray[Any], value_range: tuple[float, float]) -> Pixels:
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = value_range
+    return np.rint(np.clip((pixels - low) * (255 / (high - low)), 0, 255)).astype(np.uint8)
+
+
+def to_rgb(pixels: Pixels) -> Pixels:
+    return pixels if pixels.ndim == 3 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB), np.uint8)
+
+
+def value_range_for(lowest: float, highest: float) -> tuple[float, float]:
+    """One scaling for deep images with these extremes, such as 0 to 4,095 for 12 bits in a 16-bit file."""
+    if lowest < 0 or highest != int(highest):
+        return lowest, max(highest, lowest + 1e-6)
+    return 0.0, float(2 ** max(1, math.ceil(math.log2(highest + 1))) - 1)
+
+
+def for_viewing(picture: Picture) -> Pixels:
+    """8-bit pixels of one picture on its own scale, for thumbnails and measurements."""
+    pixels = picture.pixels
+    if pixels.dtype == np.uint8:
+        return pixels
+    return to_8_bits(pixels, value_range_for(float(pixels.min()), float(pixels.max())))

@@ -1,0 +1,140 @@
+"""Everything that grouping, slicing and the audit need from a file, out of one reduced decode."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from fieldsight.arrays import Bools, Ints
+from fieldsight.cache import Cache
+from fieldsight.errors import UnreadableImageError
+from fieldsight.images.decode import DECODER_ERRORS, decode, read_file
+from fieldsight.images.preprocess import for_viewing, resize
+from fieldsight.images.signature import SIGNATURE_SHAPE, SOURCE_SIDE, signature
+from fieldsight.parallel import batched, map_ordered
+from fieldsight.progress import tracked
+
+CACHE_NAME = "survey-1"  # a new name whenever RECORD or a measurement changes
+RECORD = np.dtype(
+    [
+        ("hash", "S32"),  # of the file's bytes
+        ("pixel_hash", "S32"),
+        ("size", "i8", 2),
+        ("time", "f8"),  # of capture, in seconds; NaN if the file has none
+        ("value_range", "f8", 2),  # NaN for 8-bit images
+        ("brightness", "f4"),  # the mean grey level, 0 to 1
+        ("contrast", "f4"),  # its standard deviation
+        ("highlights", "f4"),  # its 99th percentile
+        ("shadows", "f4"),  # its 5th percentile
+        ("blown", "f4"),  # the share of pure white
+        ("flatness", "f4"),  # the share of the four most common levels
+        ("sharpness", "f4"),  # fine detail over coarser detail, whatever the contrast
+        ("colour", "f4", 3),
+        ("signature", "u1", SIGNATURE_SHAPE),
+    ]
+)
+FILES_PER_TASK = 16
+
+
+@dataclass(frozen=True)
+class Survey:
+    records: NDArray[Any]  # one RECORD per file; zeros where it is unreadable
+    problems: dict[int, str]  # why, by position
+
+    @property
+    def readable(self) -> Bools:
+        return self.records["hash"] != b""
+
+    def take(self, rows: Ints) -> NDArray[Any]:
+        return self.records if len(rows) == len(self.records) and (np.diff(rows) == 1).all() else self.records[rows]
+
+
+def survey(paths: Sequence[str], cache_folder: Path | None, max_megapixels: float) -> Survey:
+    cache = Cache(cache_folder, CACHE_NAME)
+    keys = [_file_key(path) for path in paths] if cache_folder else list(paths)
+    records = np.zeros(len(paths), RECORD)
+    for row, value in cache.read(keys):
+        records[row] = np.frombuffer(value, RECORD)[0]
+    records[records["size"].prod(axis=1) > max_megapixels * 1e6] = 0
+    missing = np.flatnonzero(records["hash"] == b"").tolist()
+    problems: dict[int, str] = {}
+
+    def measure_files(rows: list[int]) -> list[int]:
+        for row in rows:
+            try:
+                records[row] = _measure(read_file(paths[row]), max_megapixels)
+            except UnreadableImageError as error:
+                problems[row] = str(error)
+        return rows
+
+    done = (row for rows in map_ordered(measure_files, batched(missing, FILES_PER_TASK)) for row in rows)
+    measured = tracked(done, "Reading images", len(missing))
+    cache.write((keys[row], records[row].tobytes()) for row in measured if row not in problems)
+    return Survey(records, dict(sorted(problems.items())))
+
+
+def content_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _file_key(path: str) -> str:
+    """Changes whenever the file does, even if a tool sets its modification time back."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}:{path}"
+
+
+def _measure(content: bytes, max_megapixels: float) -> tuple[Any, ...]:
+    picture = decode(content, least=(SOURCE_SIDE, SOURCE_SIDE), max_megapixels=max_megapixels)
+    raw, pixels = picture.pixels, for_viewing(picture)
+    grey = pixels if pixels.ndim == 2 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
+    step = max(1, min(grey.shape) // SOURCE_SIDE)
+    levels = cv2.calcHist([np.ascontiguousarray(grey[::step, ::step])], [0], None, [256], [0, 256]).ravel()
+    levels = levels / levels.sum()
+    shadows, highlights = np.searchsorted(levels.cumsum(), (0.05, 0.99)) / 255
+    mean, deviation = cv2.meanStdDev(grey)
+    colour = cv2.mean(pixels)[:3] if pixels.ndim == 3 else (mean.item(),) * 3
+    pixel_hash = hashlib.sha256(repr(picture.size).encode())
+    pixel_hash.update(np.ascontiguousarray(raw).data)
+    return (
+        content_hash(content),
+        pixel_hash.hexdigest()[:32],
+        picture.size,
+        _capture_time(picture.exif),
+        (np.nan, np.nan) if raw.dtype == np.uint8 else (raw.min(), raw.max()),
+        mean.item() / 255,
+        deviation.item() / 255,
+        highlights,
+        shadows,
+        levels[250:].sum(),
+        np.partition(levels, -4)[-4:].sum(),
+        _sharpness(grey),
+        np.divide(colour, 255),
+        signature(grey),
+    )
+
+
+def _sharpness(grey: NDArray[Any]) -> float:
+    """The curvature of edges over their slope, at one size for every image."""
+    small = resize(grey, min(SOURCE_SIDE, grey.shape[1]), min(SOURCE_SIDE, grey.shape[0]))
+    slope = np.hypot(*(cv2.norm(gradient) for gradient in cv2.spatialGradient(small))) / 8 if min(small.shape) > 2 else 0
+    return float(cv2.norm(cv2.Laplacian(small, cv2.CV_16S)) / slope) if slope else 0.0
+
+
+def _capture_time(exif: Image.Exif | None) -> float:
+    # Only the time of the exposure counts: the other dates in a file say when it was edited or copied.
+    with suppress(*DECODER_ERRORS, KeyError):
+        if exif:
+            taken = str(exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal])
+            return (datetime.strptime(taken[:19], "%Y:%m:%d %H:%M:%S") - datetime(1970, 1, 1)).total_seconds()
+    return np.nan

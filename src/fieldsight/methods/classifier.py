@@ -1,0 +1,130 @@
+"""A classifier on a frozen backbone. It reads training images and labels, and nothing else."""
+
+import hashlib
+import io
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from fieldsight.arrays import Floats, Ints
+from fieldsight.cache import Cache
+from fieldsight.dataset.dataset import Dataset
+from fieldsight.decision.calibrator import Calibrator
+from fieldsight.errors import FieldsightError
+from fieldsight.findings import Finding, counted
+from fieldsight.methods.graph import classifier_graph
+from fieldsight.methods.kernel_head import FOLDS, Head, Problem, choose_head, fit_head
+from fieldsight.progress import announce
+from fieldsight.runtime.embedding import Projection, embed
+from fieldsight.runtime.features import FLIPS, Extractor
+from fieldsight.stats.stratify import group_folds
+
+CACHE_NAME = "heads-1"  # a new name whenever the same inputs would give another head
+IMBALANCE = {"auto": None, "none": False, "weights": True}
+MAX_CENTRES = 2048
+FLIP_UP_TO = 5000  # training images; flipped copies take four times as long and help small sets most
+POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the folds chose and scored."""
+
+    choices: dict[str, float | int | str | bool]
+    weights: tuple[float, ...]  # each class's probability is multiplied by this to choose the class
+    fold_recall: float | None  # macro, with groups kept whole
+    naive_recall: float | None  # macro, with images dealt at random; None where every image is its own group
+
+
+@dataclass(frozen=True)
+class Classifier:
+    graph: bytes
+    summary: Summary
+    fold_logits: Floats  # of each training image; NaN where no fit without its fold had seen its class
+    fold_novelty: Floats
+
+    def findings(self) -> list[Finding]:
+        honest, naive = self.summary.fold_recall, self.summary.naive_recall
+        if honest is None or naive is None:
+            return []
+        message = (
+            f"Inside train, a naive split by image would claim a macro recall of {naive:.3f}. "
+            f"With groups kept whole it is {honest:.3f}."
+        )
+        return [Finding("naive_split", message)]
+
+
+def require_classes(train: Dataset) -> None:
+    names = train.labels().names
+    if len(names) < 2:
+        raise FieldsightError(
+            f'Training has one class only, "{names[0]}" ({counted(len(train), "image")}). A classifier needs two, and '
+            "with one neither recall nor precision can be measured. Give a subfolder, or a label, for each class."
+        )
+
+
+def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: int) -> Classifier:
+    labels = train.labels().codes
+    groups = np.unique(train.groups, return_inverse=True)[1]
+    inputs = (extractor.key, imbalance, seed, train["hash"], labels.tolist(), groups.tolist())
+    key, cache = hashlib.sha256(repr(inputs).encode()).hexdigest(), Cache(extractor.cache_folder, CACHE_NAME)
+    for _, stored in cache.read([key]):
+        return _unpacked(stored)
+
+    projection, problem = pose(train, extractor, 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO), seed)
+    announce("Choosing the head in group folds")
+    head = choose_head(problem, IMBALANCE[imbalance])
+    recalls = [macro_recall(head, problem, power) for power in POWERS]
+    power = POWERS[int(np.argmax([recall or 0 for recall in recalls]))]
+    summary = Summary(
+        {**asdict(head.recipe), "power": power},
+        tuple((problem.shares**-power).tolist()),
+        macro_recall(head, problem, power),
+        naive_recall(head, problem, groups, power, seed),
+    )
+    graph = classifier_graph(extractor.graph, projection, problem.images[problem.centres, 0], head)
+    classifier = Classifier(graph, summary, np.where(head.scored[:, None], head.fold_logits, np.nan), head.fold_novelty)
+    cache.clear()  # each entry is as large as a model, and only the newest is likely to be asked for
+    cache.write([(key, _packed(classifier))])
+    return classifier
+
+
+def pose(images: Dataset, extractor: Extractor, views: int, seed: int) -> tuple[Projection, Problem]:
+    labels = images.labels().codes
+    # Classes take turns, so that a rare one keeps all of its images as centres.
+    shuffled = np.random.default_rng(seed).permutation(len(images))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turn = np.arange(len(images)) - np.searchsorted(labels[by_class], labels[by_class])
+    centres = np.sort(by_class[np.argsort(turn, kind="stable")[:MAX_CENTRES]])
+    projection, embedded = embed(extractor, images, centres, views)
+    return projection, Problem(embedded, labels, group_folds(labels, images.groups, FOLDS, seed), centres)
+
+
+def macro_recall(head: Head, problem: Problem, power: float) -> float | None:
+    labels = problem.labels[head.scored]
+    if not len(labels):
+        return None
+    choice = (Calibrator().apply(head.fold_logits[head.scored]) / problem.shares**power).argmax(axis=1)
+    return float(np.average(choice == labels, weights=1 / np.bincount(labels)[labels]))
+
+
+def naive_recall(head: Head, problem: Problem, groups: Ints, power: float, seed: int) -> float | None:
+    if len(np.unique(groups)) == len(groups):
+        return None
+    folds = group_folds(problem.labels, np.arange(len(groups)), FOLDS, seed)
+    naive = Problem(problem.images, problem.labels, folds, problem.centres)
+    return macro_recall(fit_head(naive, head.recipe, (head.recipe.ridge,)), naive, power)
+
+
+def _packed(classifier: Classifier) -> bytes:
+    buffer = io.BytesIO()
+    summary = TypeAdapter(Summary).dump_json(classifier.summary)
+    raw = (np.frombuffer(content, np.uint8) for content in (classifier.graph, summary))
+    np.savez(buffer, *raw, classifier.fold_logits, classifier.fold_novelty)
+    return buffer.getvalue()
+
+
+def _unpacked(stored: bytes) -> Classifier:
+    graph, summary, logits, novelty = np.load(io.BytesIO(stored)).values()
+    return Classifier(graph.tobytes(), TypeAdapter(Summary).validate_json(summary.tobytes()), logits, novelty)

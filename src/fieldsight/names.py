@@ -1,0 +1,24 @@
+"""How names of classes and files compare and sort."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+NORMAL_NAMES = ("good", "ok", "normal")
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name share: letter case, spacing and Unicode form do not count."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Sorts `2` before `10`, and `b` before `C`."""
+    parts = re.split(r"([0-9]{1,18})", text.casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], text
+
+
+def default_normal(classes: Iterable[str]) -> str | None:
+    """The good class, if exactly one is called so."""
+    named = [name for name in classes if name_key(name) in NORMAL_NAMES]
+    return named[0] if len(named) == 1 else None

@@ -1,0 +1,56 @@
+"""Pretrained backbones, and their exported graphs, which are kept once for each user."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from fieldsight.errors import FieldsightError
+from fieldsight.progress import announce
+from fieldsight.storage import written_whole
+
+EXPORT_VERSION = 1  # raised whenever the same name would give another graph
+DEFAULT_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+# Its last five layers cost a fifth of its time and added under half a point in the folds of three sets.
+LAYERS_USED = {DEFAULT_BACKBONE: 24}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A timm network that turns an image into the mean and maximum of many layers' activations."""
+
+    name: str = DEFAULT_BACKBONE
+    size: int = 224
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.]*", self.name, re.ASCII):
+            raise FieldsightError(f'--backbone takes a timm name, such as {DEFAULT_BACKBONE}, not "{self.name}".')
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("FIELDSIGHT_CACHE") or platformdirs.user_cache_path("fieldsight"))
+
+
+def backbone_graph(backbone: Backbone) -> bytes:
+    """The ONNX graph, `image` to `features`. Only the first call on a machine needs torch."""
+    file = user_cache() / "backbones" / f"{backbone.name}-{backbone.size}-{EXPORT_VERSION}.bin"
+    if file.is_file():
+        stored = file.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    announce("Preparing the backbone, once for this user")
+    try:
+        from fieldsight.nets.export import export_pooled
+    except ImportError as error:
+        raise FieldsightError(
+            f'This needs the train extra ({error}). In a checkout of fieldsight, run: pip install ".[train]"'
+        ) from error
+    graph = export_pooled(backbone.name, backbone.size, LAYERS_USED.get(backbone.name))
+    # A read-only home costs only this export again.
+    with suppress(FieldsightError), written_whole(file) as partial:
+        partial.write_bytes(hashlib.sha256(graph).digest() + graph)
+    return graph

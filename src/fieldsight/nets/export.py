@@ -1,0 +1,82 @@
+"""A frozen backbone as an ONNX graph from uint8 images to pooled features."""
+
+import io
+import math
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fieldsight.errors import FieldsightError
+from fieldsight.nets.weights import pretrained
+
+OPSET = 18
+ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU, nn.GELU, nn.LeakyReLU)
+FINEST_STRIDE = 8  # pooling finer maps costs time and added nothing in the folds
+MAX_CHANNELS = 7000
+
+
+class Pooled(nn.Module):
+    """The mean and the maximum of a network's activations, channel by channel.
+
+    The wide activations inside blocks say more than the narrow ones between them: two points of
+    macro recall in the TrashNet folds. The maximum lets a small defect count.
+    """
+
+    def __init__(self, network: Any, size: int, layers: int | None) -> None:
+        super().__init__()
+        self.network = network
+        mean, deviation = (torch.tensor(network.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
+        self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
+        self._maps: list[Tensor] = []
+        for module in network.modules():
+            if isinstance(module, ACTIVATIONS) or type(module).__name__.startswith("GELU"):
+                module.register_forward_hook(lambda _, __, output: self._maps.append(output))
+        maps = self._activations(torch.zeros(1, size, size, 3, dtype=torch.uint8))[:layers]
+        finest = math.ceil(size / FINEST_STRIDE) ** 2 + 16  # a transformer adds a few tokens
+        usable = [place for place, values in enumerate(maps) if 1 < values[0, 0].numel() <= finest]
+        step = math.ceil(sum(maps[place].shape[1] for place in usable) / MAX_CHANNELS)
+        self.taps = {place: list(maps[place].shape[2:]) for place in usable[:: -max(step, 1)][::-1]}
+
+    def forward(self, image: Tensor) -> Tensor:
+        maps = self._activations(image)
+        means = [functional.adaptive_avg_pool2d(maps[place], 1) for place in self.taps]
+        peaks = [functional.max_pool2d(maps[place], extent) for place, extent in self.taps.items()]
+        return torch.cat([*means, *peaks], dim=1).flatten(1)
+
+    def _activations(self, image: Tensor) -> list[Tensor]:
+        """Each as (batch, channels, height, width), whatever layout the network uses."""
+        self._maps.clear()
+        self.network.forward_features(image.permute(0, 3, 1, 2).float() * self.scale + self.shift)
+        return [_channels_first(values) for values in self._maps if values.ndim > 2]
+
+
+def _channels_first(values: Tensor) -> Tensor:
+    if values.ndim == 3:
+        return values.transpose(1, 2).unsqueeze(3)
+    return values if values.shape[2] == values.shape[3] else values.permute(0, 3, 1, 2)
+
+
+def export_pooled(name: str, size: int, layers: int | None) -> bytes:
+    network = pretrained(name, size)
+    graph: Any = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        try:
+            # The tracing exporter takes half a second; the newer one takes ten for the same graph.
+            torch.onnx.export(
+                Pooled(network, size, layers).eval(),
+                (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+                graph,
+                dynamo=False,
+                opset_version=OPSET,
+                input_names=["image"],
+                output_names=["features"],
+                dynamic_axes={"image": {0: "batch"}, "features": {0: "batch"}},
+            )
+        except (RuntimeError, AssertionError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise FieldsightError(f"{name} cannot be exported at {size} px: {reason} Try another --backbone.") from error
+    return bytes(graph.getvalue())

@@ -1,0 +1,53 @@
+"""A pretrained timm network, from a folder of weight files or the Hugging Face hub."""
+
+import difflib
+import os
+from pathlib import Path
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import huggingface_hub
+import timm
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
+from safetensors import SafetensorError
+
+from fieldsight.errors import FieldsightError
+
+WEIGHTS_FILE = "model.safetensors"
+
+
+def pretrained(name: str, size: int) -> torch.nn.Module:
+    known = timm.list_pretrained()
+    name = next((full for full in known if name in (full, full.split(".")[0])), None) or _refuse(name, known)
+    config = timm.models.get_pretrained_cfg(name)
+    file = _weights(name, config.hf_hub_id.rstrip("/") if config and config.hf_hub_id else "timm")
+    sized = {"img_size": size} if config and config.fixed_input_size else {}
+    try:
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)}, **sized).eval()
+    except (RuntimeError, SafetensorError) as error:
+        raise FieldsightError(f"{file} does not hold the weights of {name}. Delete it, and fetch it again.") from error
+
+
+def _refuse(name: str, known: list[str]) -> str:
+    close = ", ".join(difflib.get_close_matches(name, known, cutoff=0.3))
+    raise FieldsightError(f'--backbone: timm has no pretrained network "{name}". The nearest names are {close}.')
+
+
+def _weights(name: str, repository: str) -> Path:
+    folder = os.environ.get("FIELDSIGHT_WEIGHTS")
+    if folder and (supplied := Path(folder, f"{name}.safetensors")).is_file():
+        return supplied
+    repository = repository if "/" in repository else f"{repository}/{name}"
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE, local_files_only=True))
+    except LocalEntryNotFoundError:
+        pass
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE))
+    except Exception as error:  # the hub passes on whatever its HTTP client raises
+        raise FieldsightError(
+            f"The weights of {name} are not on this machine, and could not be downloaded. On a machine with a "
+            f"network, fetch https://huggingface.co/{repository}/resolve/main/{WEIGHTS_FILE} and save it as "
+            f"{name}.safetensors. Then set FIELDSIGHT_WEIGHTS to the folder that holds it."
+        ) from error

@@ -1,0 +1,65 @@
+"""What a model decided about images that have no label."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fieldsight.arrays import Floats
+from fieldsight.findings import Finding
+
+AUTO, REVIEW = "auto", "review"
+UNCERTAIN, UNFAMILIAR, UNREADABLE = "uncertain", "unfamiliar", "unreadable"
+DECIMALS = 6
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row per input, with each column as an attribute. Numbers are NaN for an unreadable image."""
+
+    classes: list[str]
+    path: list[str | None]  # None for an image in memory
+    predicted: list[str | None]
+    confidence: Floats
+    action: list[str]
+    reason: list[str]
+    model: list[str]
+    probabilities: Floats  # (rows, classes)
+    findings: list[Finding]
+
+    @classmethod
+    def joined(cls, classes: list[str], parts: Sequence["Predictions"]) -> "Predictions":
+        def chained(name: str) -> list[Any]:
+            return [value for part in parts for value in getattr(part, name)]
+
+        return cls(
+            classes,
+            confidence=np.concatenate([np.empty(0), *(part.confidence for part in parts)]),
+            probabilities=np.concatenate([np.empty((0, len(classes))), *(part.probabilities for part in parts)]),
+            **{name: chained(name) for name in ("path", "predicted", "action", "reason", "model", "findings")},
+        )
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __getattr__(self, name: str) -> Floats:
+        if name.startswith("prob.") and name[5:] in self.classes:
+            return self.probabilities[:, self.classes.index(name[5:])]
+        raise AttributeError(name)
+
+    @property
+    def prob(self) -> dict[str, Floats]:
+        return dict(zip(self.classes, self.probabilities.T, strict=True))
+
+    @property
+    def columns(self) -> list[str]:
+        return ["path", "predicted", "confidence", "action", "reason", "model", *(f"prob.{name}" for name in self.classes)]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """The rows as they are written, with None for NaN."""
+        columns = self.columns
+        numbers = np.round(np.column_stack([self.confidence, self.probabilities]), DECIMALS)
+        for row, (confidence, *probabilities) in enumerate(np.where(np.isnan(numbers), np.array(None), numbers).tolist()):
+            cells = (self.path[row], self.predicted[row], confidence, self.action[row], self.reason[row], self.model[row])
+            yield dict(zip(columns, (*cells, *probabilities), strict=True))

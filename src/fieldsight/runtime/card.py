@@ -1,0 +1,72 @@
+"""`model.json`: everything about a model but its weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from fieldsight.decision.calibrator import Calibrator
+from fieldsight.decision.policy import Policy
+from fieldsight.errors import FieldsightError
+from fieldsight.images.preprocess import Preprocess
+
+FORMAT = 1
+CARD_FILE, GRAPH_FILE, SEEN_FILE = "model.json", "model.onnx", "seen.parquet"
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the model learned from, and how."""
+
+    images: dict[str, int]  # by class
+    choices: dict[str, float | int | str | bool]  # what the folds chose, and their scores
+    group_columns: tuple[str, ...]
+    group_pattern: str | None
+    infer_groups: bool
+    slices: tuple[str, ...]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Card:
+    format: int
+    id: str
+    created: str
+    method: Literal["classifier"]
+    backbone: str
+    precision: Literal["fp32"]
+    latency_ms: float
+    classes: tuple[str, ...]
+    normal: str | None
+    preprocess: Preprocess
+    calibrator: Calibrator
+    policy: Policy
+    training: Training
+    graph_sha256: str
+
+    def to_json(self) -> str:
+        return TypeAdapter(Card).dump_json(self, indent=2).decode()
+
+
+def read_card(folder: Path) -> Card:
+    file = folder / CARD_FILE
+    try:
+        content = file.read_bytes()
+        version = json.loads(content)["format"]
+        if version > FORMAT:
+            raise FieldsightError(f"{folder} has model format {version}; this fieldsight reads up to {FORMAT}. Upgrade it.")
+        card = TypeAdapter(Card).validate_json(content)
+    except OSError as error:
+        raise FieldsightError(f"{folder} is not a model: cannot read {CARD_FILE}. Copy the whole model folder.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(file, "it is not a model's JSON") from error
+    return card
+
+
+def damaged(file: Path, reason: str) -> FieldsightError:
+    return FieldsightError(f"{file} is damaged ({reason}). Copy the model again, or fit a new one.")

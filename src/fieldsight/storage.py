@@ -1,0 +1,69 @@
+"""Writes that either happen whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fieldsight.errors import FieldsightError
+
+StrPath = str | os.PathLike[str]
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextmanager
+def written_whole(target: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `target` for a file or folder, and rename it once it is complete."""
+    partial = target.parent / f"{PARTIAL_PREFIX}{secrets.token_hex(4)}{target.suffix}"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        for file in partial.rglob("*") if partial.is_dir() else [partial]:
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise FieldsightError(
+            f"Cannot write {target}: {error.strerror or error}. Free some space, or choose another place."
+        ) from error
+    finally:
+        remove(partial)
+
+
+def write_text(target: Path, text: str) -> None:
+    with written_whole(target) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()
+
+
+def absolute(path: StrPath) -> Path:
+    """An absolute path that keeps symbolic links, whose names may be the labels."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def relative(path: StrPath, start: StrPath) -> str:
+    """The way from `start` to `path`; Windows has none between drives."""
+    if absolute(path).drive != absolute(start).drive:
+        return absolute(path).as_posix()
+    return os.path.relpath(path, start).replace(os.sep, "/")
+
+
+def printable(path: StrPath) -> str:
+    """A file's name as valid text, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def shown(path: StrPath) -> str:
+    """A path that opens from the working directory: relative if it lies within, else absolute."""
+    whole, here = os.path.abspath(path), os.path.join(Path.cwd(), "")  # noqa: PTH100, PTH118
+    return printable(whole.removeprefix(here))
