@@ -1,1 +1,57 @@
-"""fieldsight"""
+"""Turn a folder of images into a vision model that can be trusted in the field.
+
+Each command is a function of the same name here. They load on first use, so that importing the
+package, and `fieldsight --help`, cost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fieldsight.errors import FieldsightError
+
+if TYPE_CHECKING:
+    from fieldsight.runtime.model import load
+    from fieldsight.workflows.add import add
+    from fieldsight.workflows.agreement import agreement
+    from fieldsight.workflows.audit import audit
+    from fieldsight.workflows.compare import compare
+    from fieldsight.workflows.datasheet import datasheet
+    from fieldsight.workflows.evaluate import evaluate
+    from fieldsight.workflows.fit import fit
+    from fieldsight.workflows.predict import predict
+    from fieldsight.workflows.promote import promote
+    from fieldsight.workflows.recalibrate import recalibrate
+    from fieldsight.workflows.relabel import relabel
+    from fieldsight.workflows.split import split
+    from fieldsight.workflows.status import status
+    from fieldsight.workflows.test import test
+
+__all__ = [
+    "FieldsightError",
+    "add",
+    "agreement",
+    "audit",
+    "compare",
+    "datasheet",
+    "evaluate",
+    "fit",
+    "load",
+    "predict",
+    "promote",
+    "recalibrate",
+    "relabel",
+    "split",
+    "status",
+    "test",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'fieldsight' has no attribute {name!r}")
+        module = "fieldsight.runtime.model" if name == "load" else f"fieldsight.workflows.{name}"
+        return getattr(import_module(module), name)
+
+    def __dir__() -> list[str]:
+        return __all__

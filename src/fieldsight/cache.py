@@ -25,7 +25,9 @@ class Cache:
         try:
             with closing(sqlite3.connect(self._file)) as database:
                 for position, key in enumerate(keys):
-                    row = database.execute("SELECT checksum, value FROM entries WHERE key = ?", (key,)).fetchone()
+                    row = database.execute(
+                        "SELECT checksum, value FROM entries WHERE key = ?", (key,)
+                    ).fetchone()
                     if row and isinstance(row[1], bytes) and row[0] == _checksum(key, row[1]):
                         yield position, row[1]
         except sqlite3.OperationalError:

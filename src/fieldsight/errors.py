@@ -1,5 +1,7 @@
 """The exceptions that fieldsight raises. Each message says what happened, where, and what to do."""
 
+from collections.abc import Iterable
+
 
 class FieldsightError(Exception):
     """Something that the user can mend. The command prints it and exits with status 2."""
@@ -7,3 +9,14 @@ class FieldsightError(Exception):
 
 class UnreadableImageError(FieldsightError):
     """One image cannot be turned into pixels. The message is the reason, without the file's name."""
+
+
+def check_keywords(given: Iterable[str], known: type) -> None:
+    """Refuse a misspelt option, as Python would for named parameters."""
+    if unknown := set(given) - set(known.__annotations__):
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def check_seed(seed: int) -> None:
+    if seed < 0:
+        raise FieldsightError(f"--seed takes a whole number from 0, not {seed}.")

@@ -2,9 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 NORMAL_NAMES = ("good", "ok", "normal")
+
+Names = str | Sequence[str] | None  # an option that takes one name or several
+
+
+def names(given: Names) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
 
 
 def name_key(name: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -67,3 +67,14 @@ def shown(path: StrPath) -> str:
     """A path that opens from the working directory: relative if it lies within, else absolute."""
     whole, here = os.path.abspath(path), os.path.join(Path.cwd(), "")  # noqa: PTH100, PTH118
     return printable(whole.removeprefix(here))
+
+
+def output_file(path: StrPath, suffixes: Sequence[str], option: str, inputs: Sequence[object] = ()) -> Path:
+    """A place to write that cannot be one of the user's images or input tables."""
+    file = Path(path)
+    if file.suffix.lower() not in suffixes or file.is_dir():
+        raise FieldsightError(f"{option} {path}: give a file whose name ends in {' or '.join(suffixes)}.")
+    for given in inputs:
+        if isinstance(given, str | Path) and file.exists() and Path(given).exists() and file.samefile(given):
+            raise FieldsightError(f"{option} {path} would overwrite the input. Choose another name.")
+    return file

@@ -43,7 +43,11 @@ class Dataset:
         """From some of SCHEMA's columns; the others are null."""
         rows = len(columns["path"])
         own = [pl.Series(name, columns.get(name, [None] * rows), dtype) for name, dtype in SCHEMA.items()]
-        return cls(pl.DataFrame([*own, *(pl.Series(METADATA + n, values, pl.String) for n, values in metadata.items())]))
+        return cls(
+            pl.DataFrame(
+                [*own, *(pl.Series(METADATA + n, values, pl.String) for n, values in metadata.items())]
+            )
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Dataset"]) -> "Dataset":
@@ -51,8 +55,12 @@ class Dataset:
         known: list[str] = []
         frames = []
         for part in parts:
-            names = {name: find_column(name, known) or name for name in part.frame.columns if name not in known}
-            frames.append(part.frame.rename({old: new for old, new in names.items() if new not in part.frame}))
+            names = {
+                name: find_column(name, known) or name for name in part.frame.columns if name not in known
+            }
+            frames.append(
+                part.frame.rename({old: new for old, new in names.items() if new not in part.frame})
+            )
             known += [name for name in frames[-1].columns if name not in known]
         return cls(pl.concat(frames, how="diagonal"))
 
@@ -66,7 +74,9 @@ class Dataset:
         return Dataset(self.frame[np.flatnonzero(rows) if rows.dtype == bool else rows])
 
     def with_columns(self, **columns: Any) -> "Dataset":
-        return Dataset(self.frame.with_columns(pl.Series(n, values, SCHEMA[n]) for n, values in columns.items()))
+        return Dataset(
+            self.frame.with_columns(pl.Series(n, values, SCHEMA[n]) for n, values in columns.items())
+        )
 
     def is_in(self, split: str) -> Bools:
         return (self.frame["split"] == split).fill_null(False).to_numpy()
@@ -92,5 +102,9 @@ class Dataset:
         """A column under its own spelling."""
         if found := find_column(name, self.metadata):
             return found, self.metadata[found]
-        known = f"The columns are {some_of(self.metadata, 12)}." if self.metadata else "The data has no metadata."
-        raise FieldsightError(f'{option}: there is no column "{name}". {known} A table of path and label can add some.')
+        known = (
+            f"The columns are {some_of(self.metadata, 12)}." if self.metadata else "The data has no metadata."
+        )
+        raise FieldsightError(
+            f'{option}: there is no column "{name}". {known} A table of path and label can add some.'
+        )

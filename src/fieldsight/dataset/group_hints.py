@@ -12,11 +12,14 @@ from fieldsight.findings import Finding
 from fieldsight.stats.components import components
 from fieldsight.tables.grouping import group_codes, pattern_groups
 
-GROUP_WORDS = re.compile(r"group|patient|subject|serial|lot|batch|part|video|session|specimen|sample|case|wafer", re.I)
+GROUP_WORDS = re.compile(
+    r"group|patient|subject|serial|lot|batch|part|video|session|specimen|sample|case|wafer", re.I
+)
 PATTERNS = (r"([^/_\- ]+)[_\- ][^/]*$", r"([^/]+)[_\- ][^/_\- ]*$", r"[_\- ]([^/_\- ]+)\.\w+$")
 LEAST_GROUPS = 6
 LEAST_PAIRS = 5
-# How far from chance towards certainty two look-alikes must share a value, or two images of one value a label.
+# How far from chance towards certainty two look-alikes must share a value, or two images of one value a
+# label.
 PAIR_AGREEMENT = 0.6
 LABEL_AGREEMENT = 0.1
 
@@ -36,7 +39,10 @@ def suggest_groups(dataset: Dataset, ties: Ties) -> list[Finding]:
             continue
         if reason := _reason(option, codes, labels, np.concatenate([ties.copies, ties.shots])):
             offered.append(codes)
-            message = f"{option} may be missing: it makes {count:,} groups, and {reason}. If each is one object or batch, pass it."
+            message = (
+                f"{option} may be missing: it makes {count:,} groups, and {reason}. If each is one object "
+                "or batch, pass it."
+            )
             findings.append(Finding("group_suggested", message))
     return findings
 
@@ -58,11 +64,17 @@ def _reason(option: str, codes: Ints, labels: Ints, alike: Ints) -> str | None:
     same_value, same_label = _pairs_sharing(codes[known]), _pairs_sharing(labels[known])
     both = _pairs_sharing((codes * (labels.max() + 1) + labels)[known])
     if len(alike) >= LEAST_PAIRS and same_label:
-        shared, chance = np.mean((codes[alike[:, 0]] == codes[alike[:, 1]]) & known[alike[:, 0]]), both / same_label
+        shared, chance = (
+            np.mean((codes[alike[:, 0]] == codes[alike[:, 1]]) & known[alike[:, 0]]),
+            both / same_label,
+        )
         if shared - chance > PAIR_AGREEMENT * (1 - chance):
             return f"{shared:.0%} of look-alike pairs lie in one of them"
     if same_value >= 100:
         shared, chance = both / same_value, same_label / all_pairs
         if shared - chance > LABEL_AGREEMENT * (1 - chance) + 3 / np.sqrt(same_value):
-            return f"two images of one group share a label {shared:.0%} of the time, against {chance:.0%} by chance"
+            return (
+                f"two images of one group share a label {shared:.0%} of the time, against {chance:.0%} by "
+                "chance"
+            )
     return "its name suggests one" if GROUP_WORDS.search(option.split(" ", 1)[1]) else None

@@ -1,7 +1,7 @@
 """The links that tie images into groups: stated by the user, or found in the pixels."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from fieldsight.tables.grouping import folded, pattern_groups
 from fieldsight.tables.table import column_key, find_column
 
 CACHE_NAME = "links-1"  # a new name whenever the search for look-alikes changes
+MAX_CHAINED_SHARE = 0.15  # a larger group would not fit into validation
 
 Keys = list[list[str]]  # each row's stated groups, as "column=value"
 
@@ -31,7 +32,9 @@ class Grouping:
     infer: bool = True
 
     def describe(self) -> str:
-        options = [f"--group {name}" for name in self.columns] + [f'--group-pattern "{self.pattern}"'] * bool(self.pattern)
+        options = [f"--group {name}" for name in self.columns] + [f'--group-pattern "{self.pattern}"'] * bool(
+            self.pattern
+        )
         return " ".join(options)
 
 
@@ -43,6 +46,9 @@ class Ties:
     identical: Ints  # the same bytes or the same pixels
     copies: Ints  # one photo, edited
     shots: Ints  # one object or scene, photographed again
+    doubtful: Ints = field(
+        default_factory=lambda: np.empty((0, 2), np.int64)
+    )  # reported, but they tie nothing
 
     @property
     def firm(self) -> list[Ints]:
@@ -79,10 +85,23 @@ def find_ties(records: NDArray[Any], keys: Keys, *, infer: bool, cache: Path | N
     flat = pl.Series([key for found in keys for key in found], dtype=pl.String)
     stated = owners[links_within(flat.rank("dense").cast(pl.Int64).to_numpy())]
     pixels = renumbered(records["pixel_hash"])
-    copies = shots = np.empty((0, 2), np.int64)
+    copies: Ints = np.empty((0, 2), np.int64)
+    shots = copies
     if infer:
-        copies, shots = _look_alikes(records, np.unique(pixels, return_index=True)[1], Cache(cache, CACHE_NAME))
-    return Ties(stated, links_within(pixels), copies, shots)
+        copies, shots = _look_alikes(
+            records, np.unique(pixels, return_index=True)[1], Cache(cache, CACHE_NAME)
+        )
+    ties = Ties(stated, links_within(pixels), copies, shots)
+    return _without_chains(ties, len(keys)) if len(stated) else ties
+
+
+def _without_chains(ties: Ties, rows: int) -> Ties:
+    """Stated groups can be large, so a few resemblances between them could swallow the set."""
+    groups = ties.groups(rows)
+    swollen = (np.bincount(groups) > MAX_CHAINED_SHARE * rows)[groups]
+    return replace(
+        ties, shots=ties.shots[~swollen[ties.shots[:, 0]]], doubtful=ties.shots[swollen[ties.shots[:, 0]]]
+    )
 
 
 def _look_alikes(records: NDArray[Any], distinct: Ints, cache: Cache) -> tuple[Ints, Ints]:

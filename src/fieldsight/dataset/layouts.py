@@ -29,7 +29,8 @@ def label_by_folders(folder: Path, images: Dataset) -> tuple[Dataset, list[Findi
     tops = {name_key(place[0]) for place in places if place}
     # "train" beside "car" is a class, unless classes lie below it.
     has_splits = bool(tops) and (
-        tops <= SPLIT_NAMES.keys() or any(len(place) > 1 and SPLIT_NAMES.get(name_key(place[0])) == TRAIN for place in places)
+        tops <= SPLIT_NAMES.keys()
+        or any(len(place) > 1 and SPLIT_NAMES.get(name_key(place[0])) == TRAIN for place in places)
     )
     splits = [SPLIT_NAMES.get(name_key(place[0])) if has_splits and place else None for place in places]
     below = [place[1:] if split else place for place, split in zip(places, splits, strict=True)]
@@ -37,13 +38,19 @@ def label_by_folders(folder: Path, images: Dataset) -> tuple[Dataset, list[Findi
     if named_good or not any(below):
         labels: list[str | None] = [folder.name if named_good else NORMAL_NAMES[0]] * len(places)
     else:
-        labels = [place[0] if place and (split or not has_splits) else None for place, split in zip(below, splits, strict=True)]
+        labels = [
+            place[0] if place and (split or not has_splits) else None
+            for place, split in zip(below, splits, strict=True)
+        ]
         below = [place[1:] for place in below]
     deeper = ["/".join(place) or None for place in below]
     labelled = Dataset.of(
-        {**images.frame.to_dict(), "label": labels, "stated_split": splits}, {"folder": deeper} if any(deeper) else {}
+        {**images.frame.to_dict(), "label": labels, "stated_split": splits},
+        {"folder": deeper} if any(deeper) else {},
     )
-    advice = "They are left out; move them into a class's folder" + (" under train, val or test." if has_splits else ".")
+    advice = "They are left out; move them into a class's folder" + (
+        " under train, val or test." if has_splits else "."
+    )
     unlabelled = labelled.ids(labelled.frame["label"].is_null().to_numpy())
     return labelled, about_images("unlabelled", "outside any class folder", unlabelled, advice)
 
@@ -52,16 +59,31 @@ def list_table(file: Path, root: Path | None, column: Mapping[str, str]) -> tupl
     table = read_table(file, expected=("path", "label"), column=column)
     start = absolute(root or file.parent)
     if not start.is_dir():
-        raise FieldsightError(f"--root {root} is not a folder. Give the folder where the table's paths start.")
+        raise FieldsightError(
+            f"--root {root} is not a folder. Give the folder where the table's paths start."
+        )
     names = _typed_paths(table, "path")
     table.refuse(names.is_null().to_numpy(), "the path is empty. Fill it in, or delete the row.")
     labels = table.filled_text("label")
     paths = _existing(table, names, start)
-    masks = _existing(table, _typed_paths(table, "mask"), start) if table.find("mask") else [None] * len(table)
+    masks = (
+        _existing(table, _typed_paths(table, "mask"), start) if table.find("mask") else [None] * len(table)
+    )
     own = {table.find(name) for name in ("path", "label", "split", "mask")}
-    metadata = {values.name: text for values in table.frame if values.name not in own and (text := as_text(values)).count()}
+    metadata = {
+        values.name: text
+        for values in table.frame
+        if values.name not in own and (text := as_text(values)).count()
+    }
     listed = Dataset.of(
-        {"id": names, "name": names, "path": paths, "label": labels, "mask": masks, "stated_split": _splits(table)},
+        {
+            "id": names,
+            "name": names,
+            "path": paths,
+            "label": labels,
+            "mask": masks,
+            "stated_split": _splits(table),
+        },
         metadata,
     )
     return _without_repeats(table, listed)
@@ -84,9 +106,13 @@ def _splits(table: Table) -> pl.Series:
     if not table.find("split"):
         return pl.Series([None] * len(table), dtype=pl.String)
     typed = table.text("split")
-    splits = typed.str.to_lowercase().replace_strict({**SPLIT_NAMES, ASIDE: ASIDE, RETIRED: ASIDE}, default=None)
+    splits = typed.str.to_lowercase().replace_strict(
+        {**SPLIT_NAMES, ASIDE: ASIDE, RETIRED: ASIDE}, default=None
+    )
     if (unknown := (splits.is_null() & typed.is_not_null()).to_numpy()).any():
-        table.refuse(unknown, f'the split "{typed[int(unknown.argmax())]}" is none of train, validation and test.')
+        table.refuse(
+            unknown, f'the split "{typed[int(unknown.argmax())]}" is none of train, validation and test.'
+        )
     return splits
 
 
@@ -96,6 +122,10 @@ def _without_repeats(table: Table, listed: Dataset) -> tuple[Dataset, list[Findi
         differs = frame.select(pl.col(column).n_unique().over("path") > 1).to_series().to_numpy()
         if differs.any():
             name = listed.frame["name"][int(differs.argmax())]
-            table.refuse(differs, f'"{name}" is listed with two {column.removeprefix("stated_")}s. Keep one row.')
+            table.refuse(
+                differs, f'"{name}" is listed with two {column.removeprefix("stated_")}s. Keep one row.'
+            )
     first = frame["path"].is_first_distinct().to_numpy()
-    return listed.take(first), about_images("repeated_rows", "listed more than once, and used once", listed.ids(~first))
+    return listed.take(first), about_images(
+        "repeated_rows", "listed more than once, and used once", listed.ids(~first)
+    )

@@ -46,7 +46,11 @@ class Surveyed:
     findings: list[Finding] = field(default_factory=list)
 
     def keep(self, rows: Bools) -> "Surveyed":
-        return self if rows.all() else Surveyed(self.dataset.take(rows), self.records[rows], self.unreadable, self.findings)
+        return (
+            self
+            if rows.all()
+            else Surveyed(self.dataset.take(rows), self.records[rows], self.unreadable, self.findings)
+        )
 
     def all_findings(self) -> list[Finding]:
         if not self.unreadable:
@@ -72,13 +76,17 @@ def read_again(dataset: Dataset, cache: Path | None, max_megapixels: float) -> S
 
 def combine(parts: Sequence[Surveyed], sources: Sequence[Source]) -> Surveyed:
     """All sources as one set, with one spelling for each label. A file that two of them list counts once."""
-    datasets, prefixes = [], set[str]()
+    datasets, prefixes = list[Dataset](), set[str]()
     for number, (part, source) in enumerate(zip(parts, sources, strict=True)):
         prefix = f"{source.location.name}/" if number else ""
         if prefix in prefixes or any(d.frame["id"].str.starts_with(prefix).any() for d in datasets):
             prefix = f"{source.location.name}~{number}/"
         prefixes.add(prefix)
-        datasets.append(part.dataset.with_columns(id=prefix + part.dataset.frame["name"], source=[number] * len(part.dataset)))
+        datasets.append(
+            part.dataset.with_columns(
+                id=prefix + part.dataset.frame["name"], source=[number] * len(part.dataset)
+            )
+        )
     dataset = Dataset.joined(datasets)
     labels = dataset.labels()
     whole = Surveyed(
@@ -93,18 +101,27 @@ def combine(parts: Sequence[Surveyed], sources: Sequence[Source]) -> Surveyed:
 def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Surveyed:
     found = list(image_files(str(folder)))
     if not found:
-        raise FieldsightError(f"There are no images under {shown(folder)}. Give a folder with a subfolder per class.")
+        raise FieldsightError(
+            f"There are no images under {shown(folder)}. Give a folder with a subfolder per class."
+        )
     paths = [path for path in found if printable(path) == path]
-    misnamed = [Unreadable(shown(p), "its name is not UTF-8 text; rename it") for p in found if printable(p) != p]
+    misnamed = [
+        Unreadable(shown(p), "its name is not UTF-8 text; rename it") for p in found if printable(p) != p
+    ]
     names = [path[len(str(folder)) :].lstrip(os.sep).replace(os.sep, "/") for path in paths]
     surveyed = survey(paths, cache, max_megapixels)
     masks = find_masks(names, surveyed.records["flatness"])
     mask_of = {image: paths[mask] for mask, image in masks.items()}
     rows = np.setdiff1d(np.arange(len(paths)), list(masks))
-    files = Dataset.of({"id": names, "name": names, "path": paths, "mask": [mask_of.get(r) for r in range(len(paths))]}, {})
+    files = Dataset.of(
+        {"id": names, "name": names, "path": paths, "mask": [mask_of.get(r) for r in range(len(paths))]}, {}
+    )
     images, findings = label_by_folders(folder, files.take(rows))
     if masks:
-        message = f"{counted(len(masks), 'file')} taken as masks, not images: {some_of(names[mask] for mask in masks)}."
+        message = (
+            f"{counted(len(masks), 'file')} taken as masks, not images: "
+            f"{some_of(names[mask] for mask in masks)}."
+        )
         findings.append(Finding("masks", message))
     problems = {place: surveyed.problems[row] for place, row in enumerate(rows) if row in surveyed.problems}
     read = _readable(images, Survey(surveyed.take(rows), problems), findings)
@@ -116,7 +133,9 @@ def _readable(listed: Dataset, surveyed: Survey, findings: list[Finding]) -> Sur
     paths = listed["path"]
     unreadable = [Unreadable(shown(paths[row]), reason) for row, reason in surveyed.problems.items()]
     hashes = pl.Series(surveyed.records["hash"].astype("U32"), dtype=pl.String)
-    return Surveyed(listed.with_columns(hash=hashes), surveyed.records, unreadable, findings).keep(surveyed.readable)
+    return Surveyed(listed.with_columns(hash=hashes), surveyed.records, unreadable, findings).keep(
+        surveyed.readable
+    )
 
 
 def require_images(images: Surveyed, where: str) -> None:

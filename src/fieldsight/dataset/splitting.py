@@ -40,9 +40,17 @@ class Split:
 
 
 def split_dataset(
-    dataset: Dataset, ties: Ties, keys: Keys, stored: Mapping[str, Placement], seed: int, fresh_test: Bools | None = None
+    dataset: Dataset,
+    ties: Ties,
+    keys: Keys,
+    stored: Mapping[str, Placement],
+    seed: int,
+    fresh_test: Bools | None = None,
 ) -> Split:
-    """Place every image. New images among `fresh_test` that are tied to no earlier one become the test set."""
+    """Place every image.
+
+    New images among `fresh_test` that are tied to no earlier one become the test set.
+    """
     stated = _column(dataset, "stated_split")
     usable, findings = _usable(dataset, ties, stated)
     hashes = dataset["hash"]
@@ -76,7 +84,9 @@ def split_dataset(
     trained = components(len(dataset), ties.firm)
     bridging |= is_supplied & (before == FREE) & np.isin(trained, trained[before == TRAIN])
     sides[bridging | ~usable] = ASIDE
-    findings += about_images("links_two_sides", "set aside, as each ties two sides of the split together", dataset.ids(bridging))
+    findings += about_images(
+        "links_two_sides", "set aside, as each ties two sides of the split together", dataset.ids(bridging)
+    )
 
     if fresh_test is not None:
         sides[sides == TEST] = RETIRED
@@ -87,7 +97,12 @@ def split_dataset(
     every = ties.every
     groups = components(len(dataset), [every[sides[every[:, 0]] == sides[every[:, 1]]]])
     placed = {hashes[row]: Placement(sides[row], own_keys[row]) for row in np.flatnonzero(sides != ASIDE)}
-    return Split(dataset.with_columns(split=sides.tolist(), group=renumbered(groups)), {**stored, **placed}, restarted, findings)
+    return Split(
+        dataset.with_columns(split=sides.tolist(), group=renumbered(groups)),
+        {**stored, **placed},
+        restarted,
+        findings,
+    )
 
 
 def under_two_labels(dataset: Dataset) -> Bools:
@@ -112,8 +127,17 @@ def _usable(dataset: Dataset, ties: Ties, stated: Sides) -> tuple[Bools, list[Fi
     np.maximum.at(highest, firm[usable], rank[usable])
     leaking = usable & (rank >= 0) & (rank < highest[firm])
     findings = [
-        *about_images("two_labels", "set aside, as the same file stands under two labels", dataset.ids(disputed), "Correct or delete one of each pair."),
-        *about_images("leak_removed", "left out, as each duplicates a held-out image or shares its group", dataset.ids(leaking)),
+        *about_images(
+            "two_labels",
+            "set aside, as the same file stands under two labels",
+            dataset.ids(disputed),
+            "Correct or delete one of each pair.",
+        ),
+        *about_images(
+            "leak_removed",
+            "left out, as each duplicates a held-out image or shares its group",
+            dataset.ids(leaking),
+        ),
     ]
     return usable & ~leaking, findings
 
@@ -134,7 +158,7 @@ def _neighbouring_sides(
     clusters: Ints, new: Bools, sides: Sides, stated: Sides, supplied: set[str], ties: Ties
 ) -> dict[int, set[str]]:
     """For each cluster of new images, the sides that it is tied to."""
-    neighbours = defaultdict(set)
+    neighbours: dict[int, set[str]] = defaultdict(set)
     firm = components(len(new), ties.firm)
     by_group = defaultdict(set)
     for group, side in zip(firm[sides != FREE].tolist(), sides[sides != FREE], strict=True):
@@ -148,7 +172,9 @@ def _neighbouring_sides(
     return neighbours
 
 
-def _deal_free(sides: Sides, labels: Ints, clusters: Ints, stated: Sides, supplied: set[str], seed: int) -> None:
+def _deal_free(
+    sides: Sides, labels: Ints, clusters: Ints, stated: Sides, supplied: set[str], seed: int
+) -> None:
     """Fill in the free rows. A part that the user supplied gets none of the rows that they marked train."""
     classes = int(labels.max()) + 1
     marked = np.isin(clusters, clusters[(sides == FREE) & (stated == TRAIN)])
@@ -159,12 +185,19 @@ def _deal_free(sides: Sides, labels: Ints, clusters: Ints, stated: Sides, suppli
         held_out = {side: share for side, share in HELD_OUT_SHARES.items() if side not in closed}
         shares = {TRAIN: 1 - sum(held_out.values()), **held_out}
         already = np.array([np.bincount(labels[sides == side], minlength=classes) for side in shares])
-        sides[free] = np.array(list(shares), object)[deal(labels[free], clusters[free], list(shares.values()), seed, already)]
+        sides[free] = np.array(list(shares), object)[
+            deal(labels[free], clusters[free], list(shares.values()), seed, already)
+        ]
 
 
 def _suspected(dataset: Dataset, ties: Ties, sides: Sides) -> list[Finding]:
-    pairs = _among(np.concatenate([ties.copies, ties.shots]), sides != ASIDE)
+    pairs = _among(np.concatenate([ties.copies, ties.shots, ties.doubtful]), sides != ASIDE)
     crossing = np.unique(pairs[sides[pairs[:, 0]] != sides[pairs[:, 1]]])
     held_out = crossing[np.isin(sides[crossing], list(HELD_OUT_SHARES))]
-    advice = "If they show the same objects, the score is too high: start a new project with no split of your own."
-    return about_images("suspected_leak", "held out but looking like one on another side of the split", dataset.ids(held_out), advice)
+    advice = "If they show the same objects, the score is too high; fieldsight audit shows them."
+    return about_images(
+        "suspected_leak",
+        "held out but looking like one on another side of the split",
+        dataset.ids(held_out),
+        advice,
+    )

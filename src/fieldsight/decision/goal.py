@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, check_keywords
 
 PromiseKind = Literal["recall", "catch", "false_alarms", "review", "auto_accuracy"]
 
@@ -65,12 +65,13 @@ class Promise:
 
 
 def parse_goal(options: GoalOptions) -> Goal:
-    if unknown := set(options) - set(GoalOptions.__annotations__):
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_keywords(options, GoalOptions)
     recall, cost = options.get("recall") or {}, options.get("cost") or {}
     if not isinstance(recall, Mapping) or not isinstance(cost, Mapping):
         raise FieldsightError('recall and cost are dicts, such as {"crack": 0.9} and {"crack:good": 10}.')
-    costs = {":".join(map(str, pair)) if isinstance(pair, tuple) else pair: amount for pair, amount in cost.items()}
+    costs = {
+        ":".join(map(str, pair)) if isinstance(pair, tuple) else pair: amount for pair, amount in cost.items()
+    }
     for pair, amount in costs.items():
         if not (math.isfinite(amount) and amount >= 0):
             raise FieldsightError(f"--cost {pair}={amount}: a cost is a finite number, 0 or more.")
@@ -99,5 +100,7 @@ def check_share(share: float, option: str) -> float:
 
 def need_normal(normal: int | None, classes: Sequence[str], option: str) -> int:
     if normal is None:
-        raise FieldsightError(f"{option} needs to know the good class. Pass --normal with one of: {', '.join(classes[:12])}.")
+        raise FieldsightError(
+            f"{option} needs to know the good class. Pass --normal with one of: {', '.join(classes[:12])}."
+        )
     return normal

@@ -48,7 +48,9 @@ class Policy:
     goal: Goal = field(default_factory=Goal)
     promises: tuple[Promise, ...] = ()
 
-    def choose(self, probabilities: Floats | None, score: Floats | None = None, positive: int | None = None) -> Ints:
+    def choose(
+        self, probabilities: Floats | None, score: Floats | None = None, positive: int | None = None
+    ) -> Ints:
         merit = self._merit(probabilities, score)
         choice = merit.argmax(axis=1)
         for rule in reversed([*self.rules, *([self.otherwise] if self.otherwise else [])]):

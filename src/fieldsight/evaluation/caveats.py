@@ -30,13 +30,20 @@ def _undefined(evaluation: Evaluation) -> list[Finding]:
     absent = [name for name, result in classes.items() if not result.support]
     findings = []
     if absent:
-        message = f"Not evaluated, for no image has the label: {some_of(absent, 8)}. Recall is undefined there."
+        message = (
+            f"Not evaluated, for no image has the label: {some_of(absent, 8)}. Recall is undefined there."
+        )
         findings.append(Finding("class_not_evaluated", message))
     if evaluation.confusion is None:
         message = "Scores have no threshold, so there are no classes to count. Pass --validation to set one."
         findings.append(Finding("no_threshold", message))
-    elif never := [name for name, result in classes.items() if result.support and result.precision.value is None]:
-        message = f"Never predicted: {some_of(never, 8)}. Precision is undefined there, and macro precision leaves it out."
+    elif never := [
+        name for name, result in classes.items() if result.support and result.precision.value is None
+    ]:
+        message = (
+            f"Never predicted: {some_of(never, 8)}. Precision is undefined there, and macro precision "
+            "leaves it out."
+        )
         findings.append(Finding("undefined", message))
     reasons = {
         "auroc": "AUROC and average precision are undefined: they need images of at least two classes.",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fieldsight.evaluation.judge import Settings
+from fieldsight.evaluation.judge import Judging
 from fieldsight.evaluation.metrics import LOWER_IS_BETTER, measure
 from fieldsight.evaluation.results import Metrics
 from fieldsight.findings import Finding
@@ -25,18 +25,30 @@ class Comparison:
     findings: list[Finding] = field(default_factory=list)
 
 
-def compare_rows(names: tuple[str, str], a: LabelledPredictions, b: LabelledPredictions, settings: Settings) -> Comparison:
+def compare_rows(
+    names: tuple[str, str], a: LabelledPredictions, b: LabelledPredictions, judging: Judging
+) -> Comparison:
     """Both hold decisions or scores for the same images, in the same order."""
-    resampler = Resampler(a.groups, settings.resamples, settings.seed)
+    resampler = Resampler(a.groups, judging.resamples, judging.seed)
     first, second = measure(a, resampler), measure(b, resampler)
     shared = [name for name in first.metrics if name in second.metrics]
     differences = {name: difference(first.overall[name], second.overall[name]) for name in shared}
-    return Comparison(*names, len(a), resampler.group_count, _verdict(differences), differences, first.metrics, second.metrics)
+    return Comparison(
+        *names,
+        len(a),
+        resampler.group_count,
+        _verdict(differences),
+        differences,
+        first.metrics,
+        second.metrics,
+    )
 
 
 def _verdict(differences: Metrics) -> str:
     """Decided by one figure, fixed beforehand, so that a dozen figures do not give a dozen chances."""
-    name = next((n for n in ("macro_recall", "auroc") if n in differences and differences[n].value is not None), None)
+    name = next(
+        (n for n in ("macro_recall", "auroc") if n in differences and differences[n].value is not None), None
+    )
     if name is None:
         return "A and B share no figure that these images define."
     gap = differences[name]
@@ -44,7 +56,9 @@ def _verdict(differences: Metrics) -> str:
     if not (winner := better(name, differences)):
         return f"No clear difference: {figure}, which could be chance."
     rival = "accuracy" in differences and better("accuracy", differences) not in (None, winner)
-    return f"{winner} is better: {figure}." + (f" It gives up accuracy for this: {differences['accuracy']}." if rival else "")
+    return f"{winner} is better: {figure}." + (
+        f" It gives up accuracy for this: {differences['accuracy']}." if rival else ""
+    )
 
 
 def better(name: str, differences: Metrics) -> str | None:

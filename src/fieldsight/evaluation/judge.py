@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fieldsight.decision.calibrator import Calibrator
-from fieldsight.decision.choose_policy import decided
+from fieldsight.decision.decide import decided
 from fieldsight.decision.fit_calibrator import logits_of
 from fieldsight.decision.policy import Policy
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.evaluation.caveats import caveats
 from fieldsight.evaluation.metrics import Measurement, measure, reliability
 from fieldsight.evaluation.promises import Prevalence, field_precision, judge_goal
@@ -25,7 +25,7 @@ MAX_CURVES = 12
 
 
 @dataclass(frozen=True)
-class Settings:
+class Judging:
     resamples: int = DEFAULT_RESAMPLES
     seed: int = 0
     prevalence: Prevalence = None
@@ -34,8 +34,7 @@ class Settings:
         least, most = RESAMPLES_RANGE
         if not least <= self.resamples <= most:
             raise FieldsightError(f"--resamples takes {least} to {most:,}, not {self.resamples}.")
-        if self.seed < 0:
-            raise FieldsightError(f"--seed takes a whole number from 0, not {self.seed}.")
+        check_seed(self.seed)
 
 
 def as_given(rows: LabelledPredictions) -> LabelledPredictions:
@@ -53,27 +52,41 @@ def as_given(rows: LabelledPredictions) -> LabelledPredictions:
 
 def calibrated(rows: LabelledPredictions, calibrator: Calibrator | None) -> LabelledPredictions:
     logits = None if calibrator is None else logits_of(rows)
-    return rows if calibrator is None or logits is None else replace(rows, probabilities=calibrator.apply(logits))
+    return (
+        rows
+        if calibrator is None or logits is None
+        else replace(rows, probabilities=calibrator.apply(logits))
+    )
 
 
 def judge(
-    raw: LabelledPredictions, settings: Settings, calibrator: Calibrator | None = None, policy: Policy | None = None
+    raw: LabelledPredictions,
+    judging: Judging,
+    calibrator: Calibrator | None = None,
+    policy: Policy | None = None,
 ) -> Evaluation:
-    resampler = Resampler(raw.groups, settings.resamples, settings.seed)
+    resampler = Resampler(raw.groups, judging.resamples, judging.seed)
     costs = policy.cost_matrix(len(raw.classes)) if policy and policy.costs else None
     uncalibrated = uncalibrated_reliability = None
     if calibrator and policy:
-        before = decided(calibrated(raw, Calibrator()), Policy(policy.weights, unfamiliar_above=policy.unfamiliar_above))
-        uncalibrated, uncalibrated_reliability = measure(before, resampler, costs).metrics, reliability(before, resampler)
+        before = decided(
+            calibrated(raw, Calibrator()), Policy(policy.weights, unfamiliar_above=policy.unfamiliar_above)
+        )
+        uncalibrated, uncalibrated_reliability = (
+            measure(before, resampler, costs).metrics,
+            reliability(before, resampler),
+        )
         del before
     rows = as_given(raw) if policy is None else decided(calibrated(raw, calibrator), policy)
     found = measure(rows, resampler, costs)
     per_class = _per_class(rows, resampler, found)
-    slices, slice_findings = evaluate_slices(rows, found.metrics, costs, settings.resamples, settings.seed)
+    slices, slice_findings = evaluate_slices(rows, found.metrics, costs, judging.resamples, judging.seed)
     goal, goal_findings = judge_goal(policy or Policy(), rows, found)
     errors, error_findings = _errors(rows)
     classes = len(rows.classes)
-    confusion = None if rows.choice is None else np.bincount(rows.truth * classes + rows.choice, minlength=classes**2)
+    confusion = (
+        None if rows.choice is None else np.bincount(rows.truth * classes + rows.choice, minlength=classes**2)
+    )
     evaluation = Evaluation(
         images=len(rows),
         groups=resampler.group_count,
@@ -93,10 +106,12 @@ def judge(
         uncalibrated_reliability=uncalibrated_reliability,
         threshold=_score_threshold(rows, policy),
         goal=goal,
-        at_prevalence=field_precision(rows, resampler, settings.prevalence),
+        at_prevalence=field_precision(rows, resampler, judging.prevalence),
         findings=[],
     )
-    return replace(evaluation, findings=[*goal_findings, *slice_findings, *caveats(evaluation), *error_findings])
+    return replace(
+        evaluation, findings=[*goal_findings, *slice_findings, *caveats(evaluation), *error_findings]
+    )
 
 
 def _per_class(rows: LabelledPredictions, resampler: Resampler, found: Measurement) -> dict[str, ClassResult]:
@@ -119,7 +134,9 @@ def _curves(rows: LabelledPredictions, found: Measurement) -> list[Curve]:
     """The positive class's curve, or those of the weakest classes."""
     if len(rows.classes) == 2:
         return [curve for label, curve in found.curves.items() if label == rows.positive]
-    weakest = sorted(found.curves, key=lambda label: found.by_class["average_precision"][label].estimate.value or 0)
+    weakest = sorted(
+        found.curves, key=lambda label: found.by_class["average_precision"][label].estimate.value or 0
+    )
     return [found.curves[label] for label in sorted(weakest[:MAX_CURVES])]
 
 
@@ -136,7 +153,9 @@ def _errors(rows: LabelledPredictions) -> tuple[list[Record], list[Finding]]:
     wrong = np.flatnonzero(rows.choice != rows.truth)
     findings = []
     if len(wrong) > MAX_ERRORS:
-        findings.append(Finding("errors_cut", f"Of {len(wrong):,} errors, the {MAX_ERRORS:,} most confident are listed."))
+        findings.append(
+            Finding("errors_cut", f"Of {len(wrong):,} errors, the {MAX_ERRORS:,} most confident are listed.")
+        )
     if rows.confidence is not None:
         wrong = wrong[np.argsort(-rows.confidence[wrong], kind="stable")]
     wrong = wrong[:MAX_ERRORS]

@@ -17,7 +17,15 @@ from fieldsight.stats.resampling import Resampler
 TOP = 5
 CURVE_POINTS = 120
 ORDER = (
-    *("accuracy", "macro_recall", "macro_precision", "macro_f1", "top5_accuracy", "auroc", "average_precision"),
+    *(
+        "accuracy",
+        "macro_recall",
+        "macro_precision",
+        "macro_f1",
+        "top5_accuracy",
+        "auroc",
+        "average_precision",
+    ),
     *("mean_confidence", "ece", "nll", "brier"),
     *("false_alarm_rate", "escape_rate", "review_rate", "auto_accuracy", "expected_cost"),
 )
@@ -48,12 +56,17 @@ def reliability(rows: LabelledPredictions, resampler: Resampler) -> list[Reliabi
     if rows.confidence is None:
         return []
     bins = estimates.confidence_bins(rows.confidence)
-    accuracy = estimates.shares(resampler, rows.choice == rows.truth, bins, estimates.ECE_BINS).figures()
+    accuracy = estimates.shares(resampler, rows.truth == rows.choice, bins, estimates.ECE_BINS).figures()
     images, confidence = np.bincount(bins), np.bincount(bins, rows.confidence)
-    return [ReliabilityBin(int(images[b]), confidence[b] / images[b], accuracy[b].estimate) for b in np.flatnonzero(images)]
+    return [
+        ReliabilityBin(int(images[b]), confidence[b] / images[b], accuracy[b].estimate)
+        for b in np.flatnonzero(images)
+    ]
 
 
-def _measure_decisions(found: Measurement, rows: LabelledPredictions, resampler: Resampler, costs: Floats | None) -> None:
+def _measure_decisions(
+    found: Measurement, rows: LabelledPredictions, resampler: Resampler, costs: Floats | None
+) -> None:
     if rows.choice is None:
         return
     classes, right = len(rows.classes), rows.choice == rows.truth
@@ -70,13 +83,17 @@ def _measure_decisions(found: Measurement, rows: LabelledPredictions, resampler:
         found.overall["escape_rate"] = estimates.share(resampler, unseen, ~good)
     if rows.review is not None:
         found.overall["review_rate"] = estimates.share(resampler, rows.review)
-        found.overall["uncertain_rate"] = estimates.share(resampler, rows.review if rows.uncertain is None else rows.uncertain)
+        found.overall["uncertain_rate"] = estimates.share(
+            resampler, rows.review if rows.uncertain is None else rows.uncertain
+        )
         found.overall["auto_accuracy"] = estimates.share(resampler, right, ~rows.review)
     if rows.confidence is not None:
         found.overall["mean_confidence"] = estimates.mean(resampler, rows.confidence, (0, 1))
         found.overall["ece"] = estimates.calibration_error(resampler, rows.confidence, right)
     if costs is not None:
-        found.overall["expected_cost"] = estimates.mean(resampler, costs[rows.truth, rows.choice], (0, costs.max() or 1))
+        found.overall["expected_cost"] = estimates.mean(
+            resampler, costs[rows.truth, rows.choice], (0, costs.max() or 1)
+        )
 
 
 def _measure_probabilities(found: Measurement, rows: LabelledPredictions, resampler: Resampler) -> None:
@@ -102,13 +119,20 @@ def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Res
     labels = [int(label) for label in np.flatnonzero((support > 0) & (support < len(rows)))]
     if rows.score is not None:
         labels = [label for label in labels if label == rows.positive]
-    found.by_class["auroc"], found.by_class["average_precision"] = [UNDEFINED] * classes, [UNDEFINED] * classes
+    found.by_class["auroc"], found.by_class["average_precision"] = (
+        [UNDEFINED] * classes,
+        [UNDEFINED] * classes,
+    )
     found.overall["auroc"] = found.overall["average_precision"] = UNDEFINED
     if not labels:
         return
 
     def ranked(label: int) -> tuple[Floats, Floats, Curve]:
-        scores = rows.score if rows.score is not None else np.ascontiguousarray(np.asarray(rows.probabilities)[:, label])
+        scores = (
+            rows.score
+            if rows.score is not None
+            else np.ascontiguousarray(np.asarray(rows.probabilities)[:, label])
+        )
         ranking = rank(scores, rows.truth == label)
         influences = (ranking.auroc_influence, ranking.average_precision_influence)
         sums = np.column_stack([resampler.unit_sums(influence) for influence in influences])
@@ -117,13 +141,17 @@ def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Res
     values, unit_sums, curves = zip(*map_ordered(ranked, labels), strict=True)
     found.curves = dict(zip(labels, curves, strict=True))
     inside = resampler.groups_in(rows.truth, classes)[labels]
-    outside = np.maximum(resampler.group_count - inside, resampler.groups_in(rows.truth, classes).sum() - inside)
+    outside = np.maximum(
+        resampler.group_count - inside, resampler.groups_in(rows.truth, classes).sum() - inside
+    )
     groups = np.minimum(inside, outside)
     for place, name in enumerate(("auroc", "average_precision")):
         areas = np.array([value[place] for value in values])
         deviations = resampler.resample(np.column_stack([sums[:, place] for sums in unit_sums]))
         for column, label in enumerate(labels):
-            found.by_class[name][label] = estimates.area(areas[[column]], deviations[:, [column]], groups[[column]])
+            found.by_class[name][label] = estimates.area(
+                areas[[column]], deviations[:, [column]], groups[[column]]
+            )
         if classes == 2 and rows.positive is not None:
             found.overall[name] = found.by_class[name][rows.positive]
         else:
@@ -132,13 +160,17 @@ def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Res
 
 def _curve(rows: LabelledPredictions, label: int, ranking: Ranking) -> Curve:
     """The corners of the curves, from the highest threshold down, thinned for drawing."""
-    true, false, tied = (c[::-1] for c in (ranking.true_positives, ranking.false_positives, ranking.tied_negatives))
+    true, false, tied = (
+        c[::-1] for c in (ranking.true_positives, ranking.false_positives, ranking.tied_negatives)
+    )
     positives = int(true[-1])
     negatives = len(rows) - positives
     kept = np.unique(np.linspace(0, len(true) - 1, CURVE_POINTS).astype(int))
     hits = np.append(np.column_stack([np.append(0, true)[kept], true[kept]]), positives)
     alarms = np.append(np.column_stack([(false - tied)[kept], false[kept]]), negatives)
-    precision = np.where(hits + alarms > 0, hits / np.maximum(hits + alarms, 1), true[0] / (true[0] + false[0]))
+    precision = np.where(
+        hits + alarms > 0, hits / np.maximum(hits + alarms, 1), true[0] / (true[0] + false[0])
+    )
     chosen = None
     if rows.choice is not None and (flagged := rows.choice == label).any():
         caught, raised = int(np.count_nonzero(rows.truth[flagged] == label)), int(flagged.sum())

@@ -21,7 +21,9 @@ from fieldsight.tables.categories import class_position
 Prevalence = float | Mapping[str, float] | None
 
 
-def judge_goal(policy: Policy, rows: LabelledPredictions, found: Measurement) -> tuple[GoalResult | None, list[Finding]]:
+def judge_goal(
+    policy: Policy, rows: LabelledPredictions, found: Measurement
+) -> tuple[GoalResult | None, list[Finding]]:
     if not policy.goal:
         return None, []
     results = tuple(_judge(promise, rows, found) for promise in policy.promises)
@@ -37,15 +39,25 @@ def judge_goal(policy: Policy, rows: LabelledPredictions, found: Measurement) ->
     return goal, [_shortfall(result) for result in results if not result.met]
 
 
-def field_precision(rows: LabelledPredictions, resampler: Resampler, prevalence: Prevalence) -> list[FieldPrecision]:
+def field_precision(
+    rows: LabelledPredictions, resampler: Resampler, prevalence: Prevalence
+) -> list[FieldPrecision]:
     if prevalence is None:
         return []
     if rows.choice is None:
-        raise FieldsightError("--prevalence needs decisions. Pass --validation, so that a threshold can be set.")
+        raise FieldsightError(
+            "--prevalence needs decisions. Pass --validation, so that a threshold can be set."
+        )
     if isinstance(prevalence, Mapping):
-        labels = {class_position(name, rows.classes, "--prevalence"): value for name, value in prevalence.items()}
+        labels = {
+            class_position(name, rows.classes, "--prevalence"): value for name, value in prevalence.items()
+        }
     elif rows.normal is not None and len(rows.classes) > 2:
-        return [_precision("any defect", prevalence, rows.truth != rows.normal, rows.choice != rows.normal, resampler)]
+        return [
+            _precision(
+                "any defect", prevalence, rows.truth != rows.normal, rows.choice != rows.normal, resampler
+            )
+        ]
     elif rows.positive is not None:
         labels = {rows.positive: prevalence}
     else:
@@ -61,9 +73,13 @@ def _judge(promise: Promise, rows: LabelledPredictions, found: Measurement) -> P
         measured = found.by_class["recall"][rows.classes.index(promise.label)].estimate
     elif promise.kind == "catch":
         escapes = found.overall["escape_rate"].estimate
-        measured = Estimate(*(None if end is None else 1 - end for end in (escapes.value, escapes.high, escapes.low)))
+        measured = Estimate(
+            *(None if end is None else 1 - end for end in (escapes.value, escapes.high, escapes.low))
+        )
     else:
-        name = {"false_alarms": "false_alarm_rate", "review": "uncertain_rate"}.get(promise.kind, promise.kind)
+        name = {"false_alarms": "false_alarm_rate", "review": "uncertain_rate"}.get(
+            promise.kind, promise.kind
+        )
         measured = found.overall[name].estimate
     if measured.value is None:
         return PromiseResult(promise, measured, None)
@@ -74,9 +90,15 @@ def _judge(promise: Promise, rows: LabelledPredictions, found: Measurement) -> P
 def _shortfall(result: PromiseResult) -> Finding:
     claim, measured = result.promise.claim(result.promise.target), result.measured
     if measured.low is None or measured.high is None:
-        return Finding("promise_unchecked", f"These images cannot show whether {claim}: none is of that kind.")
+        return Finding(
+            "promise_unchecked", f"These images cannot show whether {claim}: none is of that kind."
+        )
     by_chance = measured.low <= result.promise.target <= measured.high
-    verdict = "A gap of this size can be chance." if by_chance else "That is more than chance: recalibrate on images like these."
+    verdict = (
+        "A gap of this size can be chance."
+        if by_chance
+        else "That is more than chance: recalibrate on images like these."
+    )
     return Finding("goal_missed", f"The goal that {claim} was not met: the figure is {measured}. {verdict}")
 
 
@@ -85,7 +107,10 @@ def _cost_threshold(policy: Policy, rows: LabelledPredictions) -> float | None:
     if len(rows.classes) != 2 or rows.positive is None or rows.probabilities is None:
         return None
     costs, positive, negative = policy.cost_matrix(2), rows.positive, 1 - rows.positive
-    alarm, miss = costs[negative, positive] - costs[negative, negative], costs[positive, negative] - costs[positive, positive]
+    alarm, miss = (
+        costs[negative, positive] - costs[negative, negative],
+        costs[positive, negative] - costs[positive, positive],
+    )
     if alarm <= 0 or miss <= 0:
         return None
     if rows.score is None:
@@ -94,11 +119,15 @@ def _cost_threshold(policy: Policy, rows: LabelledPredictions) -> float | None:
     return float(flagged.min()) if len(flagged) else None
 
 
-def _precision(label: str, prevalence: float, truly: Bools, flagged: Bools, resampler: Resampler) -> FieldPrecision:
+def _precision(
+    label: str, prevalence: float, truly: Bools, flagged: Bools, resampler: Resampler
+) -> FieldPrecision:
     """Bayes' rule, with the two rates' intervals combined on a log scale (Zou and Donner, 2008)."""
     odds = check_share(prevalence, "--prevalence") / (1 - prevalence)
     rates = (share(resampler, flagged, truly).estimate, share(resampler, flagged, ~truly).estimate)
-    (hit, hit_low, hit_high), (alarm, alarm_low, alarm_high) = np.array([[r.value, r.low, r.high] for r in rates], float)
+    (hit, hit_low, hit_high), (alarm, alarm_low, alarm_high) = np.array(
+        [[r.value, r.low, r.high] for r in rates], float
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         ends = np.array([hit / alarm, hit_low / alarm_high, hit_high / alarm_low])
         if hit > 0 and alarm > 0:

@@ -33,7 +33,9 @@ def evaluate_slices(
         p_value = _gap_p_value(rows, members, correlation, metrics, overall)
         slices.append(Slice(column, value, len(members), resampler.group_count, metrics, p_value, False))
     tested = [place for place, part in enumerate(slices) if part.p_value is not None]
-    for place, adjusted in zip(tested, holm(np.array([slices[place].p_value for place in tested], float)), strict=True):
+    for place, adjusted in zip(
+        tested, holm(np.array([slices[place].p_value for place in tested], float)), strict=True
+    ):
         slices[place] = replace(slices[place], p_value=float(adjusted), significant=bool(adjusted < ALPHA))
     slices.sort(key=lambda part: np.inf if (value := part.metrics[headline].value) is None else value)
     findings = [
@@ -54,10 +56,13 @@ def _members(rows: LabelledPredictions) -> Iterator[tuple[str, str, Ints]]:
         found = conditions(values)
         if len(found.names) > MAX_SLICES:
             raise FieldsightError(
-                f"--slice {column} has {len(found.names):,} values; the limit is {MAX_SLICES:,}. Slice by a coarser column."
+                f"--slice {column} has {len(found.names):,} values; the limit is {MAX_SLICES:,}. Slice by a "
+                "coarser column."
             )
         ends = np.cumsum(np.bincount(found.codes, minlength=len(found.names)))
-        for name, members in zip(found.names, np.split(np.argsort(found.codes, kind="stable"), ends[:-1]), strict=True):
+        for name, members in zip(
+            found.names, np.split(np.argsort(found.codes, kind="stable"), ends[:-1]), strict=True
+        ):
             if len(members):
                 yield column, name, members
 
@@ -73,7 +78,9 @@ def _correlation_within_groups(rows: LabelledPredictions) -> float:
     if not variance:
         return 1.0
     # Few groups cannot show that they are loose, so one more counts as wholly alike.
-    seen = np.clip((sums @ sums * len(sizes) / max(len(sizes) - 1, 1) - residuals @ residuals) / pairs / variance, 0, 1)
+    seen = np.clip(
+        (sums @ sums * len(sizes) / max(len(sizes) - 1, 1) - residuals @ residuals) / pairs / variance, 0, 1
+    )
     return float((seen * len(sizes) + 1) / (len(sizes) + 1))
 
 

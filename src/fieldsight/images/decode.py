@@ -33,7 +33,16 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 TURNED_ORIENTATIONS = (5, 6, 7, 8)
 DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 # What Pillow and its codecs raise on damaged data.
-DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, IndexError, TypeError)
+DECODER_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    struct.error,
+    IndexError,
+    TypeError,
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,9 @@ def decode_mask(source: str | os.PathLike[str] | bytes) -> NDArray[Any]:
 
 
 @contextmanager
-def _opened(source: str | os.PathLike[str] | bytes | Image.Image, max_megapixels: float) -> Iterator[Image.Image]:
+def _opened(
+    source: str | os.PathLike[str] | bytes | Image.Image, max_megapixels: float
+) -> Iterator[Image.Image]:
     if isinstance(source, str | os.PathLike):
         source = read_file(source)
     if not isinstance(source, bytes | Image.Image):
@@ -94,7 +105,7 @@ def _opened(source: str | os.PathLike[str] | bytes | Image.Image, max_megapixels
         )
     if isinstance(source, bytes) and not source:
         raise UnreadableImageError("empty file")
-    if Image.MAX_IMAGE_PIXELS and 2 * Image.MAX_IMAGE_PIXELS < max_megapixels * 1e6:
+    if Image.MAX_IMAGE_PIXELS and max_megapixels * 1e6 > 2 * Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = int(max_megapixels * 1e6)  # Pillow refuses twice its setting
     try:
         image = Image.open(io.BytesIO(source), formats=FORMATS) if isinstance(source, bytes) else source
@@ -116,7 +127,9 @@ def _check_size(size: tuple[int, int], max_megapixels: float) -> None:
 
 
 def _too_large(max_megapixels: float) -> UnreadableImageError:
-    return UnreadableImageError(f"too large: over {max_megapixels:g} megapixels; --max-megapixels raises the limit")
+    return UnreadableImageError(
+        f"too large: over {max_megapixels:g} megapixels; --max-megapixels raises the limit"
+    )
 
 
 def _opaque_pixels(image: Image.Image) -> NDArray[Any]:
@@ -138,7 +151,8 @@ def _from_array(array: NDArray[Any], max_megapixels: float) -> Picture:
     is_colour = array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8
     if not is_colour and (array.ndim != 2 or array.dtype.kind not in "uif"):
         raise FieldsightError(
-            f"An image array is uint8 (height, width, 3) or grey (height, width), not {array.dtype} {array.shape}."
+            f"An image array is uint8 (height, width, 3) or grey (height, width), not {array.dtype} "
+            f"{array.shape}."
         )
     size = (array.shape[1], array.shape[0])
     _check_size(size, max_megapixels)

@@ -17,6 +17,7 @@ SUFFIXES = frozenset(
 MAX_MEGAPIXELS = 120.0  # above the 108 of large phone sensors
 MAX_FILE_BYTES = 2**30
 
+PROJECT_FILE = "project.db"
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -32,8 +33,14 @@ def image_files(folder: str) -> Iterator[str]:
             with os.scandir(current) as entries:
                 names = [(entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith(".")]
         except OSError as error:
-            raise FieldsightError(f"Cannot list {current}: {error.strerror}. Check its permissions.") from error
-        below = sorted((n for n, is_folder in names if is_folder and n not in SYSTEM_FOLDERS), key=natural_key)
+            raise FieldsightError(
+                f"Cannot list {current}: {error.strerror}. Check its permissions."
+            ) from error
+        if current != folder and (PROJECT_FILE, False) in names:  # a project's own pictures are not data
+            continue
+        below = sorted(
+            (n for n, is_folder in names if is_folder and n not in SYSTEM_FOLDERS), key=natural_key
+        )
         pending += [(str(Path(current, name)), above | {real}) for name in reversed(below)]
         files = (name for name, is_folder in names if not is_folder and is_image_name(name))
         for name in sorted(files, key=natural_key):

@@ -1,6 +1,7 @@
 """The only road from a file to the tensor that a network sees."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldsight.arrays import Pixels
-from fieldsight.errors import UnreadableImageError
+from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.decode import ImageSource, Picture, decode
 from fieldsight.images.formats import MAX_MEGAPIXELS
 
@@ -41,7 +42,8 @@ class Preprocess:
         x, y, width, height = self.region
         if x + width > picture.size[0] or y + height > picture.size[1]:
             raise UnreadableImageError(
-                f"the region {x},{y},{width},{height} does not fit its {picture.size[0]}x{picture.size[1]} pixels"
+                f"the region {x},{y},{width},{height} does not fit its {picture.size[0]}x{picture.size[1]} "
+                "pixels"
             )
         return picture.pixels[y : y + height, x : x + width]
 
@@ -81,3 +83,23 @@ def for_viewing(picture: Picture) -> Pixels:
     if pixels.dtype == np.uint8:
         return pixels
     return to_8_bits(pixels, value_range_for(float(pixels.min()), float(pixels.max())))
+
+
+def training_range(extremes: NDArray[Any]) -> tuple[float, float]:
+    """The scaling for a set, from each image's lowest and highest value; NaN marks an 8-bit image."""
+    deep = extremes[~np.isnan(extremes[:, 0])]
+    return value_range_for(float(deep[:, 0].min()), float(deep[:, 1].max())) if len(deep) else FULL_RANGE
+
+
+def parse_region(roi: str | Sequence[int] | None) -> Region | None:
+    if roi is None:
+        return None
+    try:
+        x, y, width, height = map(int, roi.split(",") if isinstance(roi, str) else roi)
+    except ValueError:
+        x = y = width = height = -1
+    if min(x, y) < 0 or min(width, height) < 1:
+        raise FieldsightError(
+            f'--roi takes X,Y,W,H in pixels from the top left, such as 40,0,600,480, not "{roi}".'
+        )
+    return x, y, width, height

@@ -1,6 +1,7 @@
 """Everything that grouping, slicing and the audit need from a file, out of one reduced decode."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -54,7 +55,11 @@ class Survey:
         return self.records["hash"] != b""
 
     def take(self, rows: Ints) -> NDArray[Any]:
-        return self.records if len(rows) == len(self.records) and (np.diff(rows) == 1).all() else self.records[rows]
+        return (
+            self.records
+            if len(rows) == len(self.records) and (np.diff(rows) == 1).all()
+            else self.records[rows]
+        )
 
 
 def survey(paths: Sequence[str], cache_folder: Path | None, max_megapixels: float) -> Survey:
@@ -127,7 +132,7 @@ def _measure(content: bytes, max_megapixels: float) -> tuple[Any, ...]:
 def _sharpness(grey: NDArray[Any]) -> float:
     """The curvature of edges over their slope, at one size for every image."""
     small = resize(grey, min(SOURCE_SIDE, grey.shape[1]), min(SOURCE_SIDE, grey.shape[0]))
-    slope = np.hypot(*(cv2.norm(gradient) for gradient in cv2.spatialGradient(small))) / 8 if min(small.shape) > 2 else 0
+    slope = math.hypot(*map(cv2.norm, cv2.spatialGradient(small))) / 8 if min(small.shape) > 2 else 0
     return float(cv2.norm(cv2.Laplacian(small, cv2.CV_16S)) / slope) if slope else 0.0
 
 

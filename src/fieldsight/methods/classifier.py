@@ -45,22 +45,27 @@ class Classifier:
     fold_novelty: Floats
 
     def findings(self) -> list[Finding]:
-        honest, naive = self.summary.fold_recall, self.summary.naive_recall
-        if honest is None or naive is None:
-            return []
-        message = (
-            f"Inside train, a naive split by image would claim a macro recall of {naive:.3f}. "
-            f"With groups kept whole it is {honest:.3f}."
-        )
-        return [Finding("naive_split", message)]
+        return naive_findings(self.summary.fold_recall, self.summary.naive_recall)
+
+
+def naive_findings(honest: float | None, naive: float | None) -> list[Finding]:
+    if honest is None or naive is None:
+        return []
+    message = (
+        f"In folds of the training images, a naive split by image would claim a macro recall of {naive:.3f}. "
+        f"With groups kept whole it is {honest:.3f}."
+    )
+    return [Finding("naive_split", message)]
 
 
 def require_classes(train: Dataset) -> None:
     names = train.labels().names
     if len(names) < 2:
         raise FieldsightError(
-            f'Training has one class only, "{names[0]}" ({counted(len(train), "image")}). A classifier needs two, and '
-            "with one neither recall nor precision can be measured. Give a subfolder, or a label, for each class."
+            f'Training has one class only, "{names[0]}" ({counted(len(train), "image")}). A classifier '
+            "needs two, and "
+            "with one neither recall nor precision can be measured. Give a subfolder, or a label, for each "
+            "class."
         )
 
 
@@ -84,7 +89,9 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
         naive_recall(head, problem, groups, power, seed),
     )
     graph = classifier_graph(extractor.graph, projection, problem.images[problem.centres, 0], head)
-    classifier = Classifier(graph, summary, np.where(head.scored[:, None], head.fold_logits, np.nan), head.fold_novelty)
+    classifier = Classifier(
+        graph, summary, np.where(head.scored[:, None], head.fold_logits, np.nan), head.fold_novelty
+    )
     cache.clear()  # each entry is as large as a model, and only the newest is likely to be asked for
     cache.write([(key, _packed(classifier))])
     return classifier

@@ -32,7 +32,9 @@ class _Builder:
         return name
 
     def output(self, name: str, *shape: int) -> None:
-        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
+        self._graph.output.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
+        )
 
 
 def classifier_graph(backbone: bytes, projection: Projection, centres: Embedded, head: Head) -> bytes:
@@ -48,7 +50,9 @@ def classifier_graph(backbone: bytes, projection: Projection, centres: Embedded,
     build.node("ReduceMin", distances, last_axis, keepdims=0, name="novelty")
     similarities = build.node("Exp", build.node("Mul", distances, -head.recipe.sharpness))
     logits = build.node("Gemm", similarities, head.coefficients, head.bias, name="logits")
-    build.node("Softmax", build.node("Div", logits, build.constant(1, TEMPERATURE)), axis=1, name="probabilities")
+    build.node(
+        "Softmax", build.node("Div", logits, build.constant(1, TEMPERATURE)), axis=1, name="probabilities"
+    )
     build.output("logits", len(head.bias))
     build.output("probabilities", len(head.bias))
     build.output("embedding", projection.axes.shape[1])
@@ -60,8 +64,16 @@ def stamped(graph: bytes, card: Card) -> bytes:
     """The graph with the card's temperature, and with what another program needs to use it."""
     model = onnx.load_from_string(graph)
     temperature = next(tensor for tensor in model.graph.initializer if tensor.name == TEMPERATURE)
-    temperature.CopyFrom(numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE))
-    described = {"classes": card.classes, "preprocess": asdict(card.preprocess), "policy": asdict(card.policy)}
+    temperature.CopyFrom(
+        numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE)
+    )
+    described = {
+        "classes": card.classes,
+        "preprocess": asdict(card.preprocess),
+        "policy": asdict(card.policy),
+    }
     properties = {name: json.dumps(value) for name, value in described.items()}
-    helper.set_model_props(model, {"model": card.id, TEMPERATURE: str(card.calibrator.temperature), **properties})
+    helper.set_model_props(
+        model, {"model": card.id, TEMPERATURE: str(card.calibrator.temperature), **properties}
+    )
     return model.SerializeToString()

@@ -89,7 +89,9 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
         system = gram + ridge * penalty
         # The jitter covers identical images, and rounding in the single-precision distances.
         system[np.diag_indices_from(system)] += ridge * 1e-3
-        return linalg.cho_solve(linalg.cho_factor(system.T, overwrite_a=True, check_finite=False), moments, check_finite=False)
+        return linalg.cho_solve(
+            linalg.cho_factor(system.T, overwrite_a=True, check_finite=False), moments, check_finite=False
+        )
 
     by_fold = [normal_equations(rows) for rows in members]
     gram, moments = (np.sum([equations[part] for equations in by_fold], axis=0) for part in (0, 1))
@@ -104,14 +106,25 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
         solutions = np.array([solve(*others, ridge) for ridge in ridges])
         for block in np.array_split(rows, 1 + len(rows) // BLOCK):
             distances = problem.images[block, 0].distances(centres[kept])
-            scores[:, block], novelty[block] = np.exp(-recipe.sharpness * distances) @ solutions, distances.min(axis=1)
+            scores[:, block], novelty[block] = (
+                np.exp(-recipe.sharpness * distances) @ solutions,
+                distances.min(axis=1),
+            )
         scored[rows] = np.isin(labels[rows], np.delete(labels, rows))
 
     links = [_fit_link(fold_scores[scored], labels[scored], shares) for fold_scores in scores]
     best = int(np.argmin([loss for _, _, loss in links]))
     slope, bias, loss = links[best]
     coefficients = slope * solve(gram, moments, among_centres, ridges[best])
-    return Head(replace(recipe, ridge=ridges[best]), coefficients, bias, slope * scores[best] + bias, novelty, scored, loss)
+    return Head(
+        replace(recipe, ridge=ridges[best]),
+        coefficients,
+        bias,
+        slope * scores[best] + bias,
+        novelty,
+        scored,
+        loss,
+    )
 
 
 def _fit_link(scores: Floats, labels: Ints, shares: Floats) -> tuple[float, Floats, float]:

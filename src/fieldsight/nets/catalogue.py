@@ -28,7 +28,9 @@ class Backbone:
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.]*", self.name, re.ASCII):
-            raise FieldsightError(f'--backbone takes a timm name, such as {DEFAULT_BACKBONE}, not "{self.name}".')
+            raise FieldsightError(
+                f'--backbone takes a timm name, such as {DEFAULT_BACKBONE}, not "{self.name}".'
+            )
 
 
 def user_cache() -> Path:

@@ -28,8 +28,14 @@ class Pooled(nn.Module):
     def __init__(self, network: Any, size: int, layers: int | None) -> None:
         super().__init__()
         self.network = network
-        mean, deviation = (torch.tensor(network.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
-        self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
+        mean, deviation = (
+            torch.tensor(network.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std")
+        )
+        self.centre, self.scale = 255 * mean, 1 / (255 * deviation)
+        stem = next(module for module in network.modules() if hasattr(module, "weight"))
+        self.scaled_in_stem = type(stem) is nn.Conv2d and stem.weight.shape[1] == 3
+        if self.scaled_in_stem:  # saves a pass over the pixels
+            stem.weight.data *= self.scale
         self._maps: list[Tensor] = []
         for module in network.modules():
             if isinstance(module, ACTIVATIONS) or type(module).__name__.startswith("GELU"):
@@ -43,13 +49,17 @@ class Pooled(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         maps = self._activations(image)
         means = [functional.adaptive_avg_pool2d(maps[place], 1) for place in self.taps]
-        peaks = [functional.max_pool2d(maps[place], extent) for place, extent in self.taps.items()]
+        # Neighbouring layers peak in the same places, so every other one is enough.
+        peaks = [
+            functional.max_pool2d(maps[place], extent) for place, extent in list(self.taps.items())[::-2]
+        ]
         return torch.cat([*means, *peaks], dim=1).flatten(1)
 
     def _activations(self, image: Tensor) -> list[Tensor]:
         """Each as (batch, channels, height, width), whatever layout the network uses."""
         self._maps.clear()
-        self.network.forward_features(image.permute(0, 3, 1, 2).float() * self.scale + self.shift)
+        centred = image.permute(0, 3, 1, 2).float() - self.centre
+        self.network.forward_features(centred if self.scaled_in_stem else centred * self.scale)
         return [_channels_first(values) for values in self._maps if values.ndim > 2]
 
 
@@ -78,5 +88,7 @@ def export_pooled(name: str, size: int, layers: int | None) -> bytes:
             )
         except (RuntimeError, AssertionError, ValueError) as error:
             reason = str(error).splitlines()[0]
-            raise FieldsightError(f"{name} cannot be exported at {size} px: {reason} Try another --backbone.") from error
+            raise FieldsightError(
+                f"{name} cannot be exported at {size} px: {reason} Try another --backbone."
+            ) from error
     return bytes(graph.getvalue())

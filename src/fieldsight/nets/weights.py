@@ -3,6 +3,7 @@
 import difflib
 import os
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -22,16 +23,22 @@ def pretrained(name: str, size: int) -> torch.nn.Module:
     name = next((full for full in known if name in (full, full.split(".")[0])), None) or _refuse(name, known)
     config = timm.models.get_pretrained_cfg(name)
     file = _weights(name, config.hf_hub_id.rstrip("/") if config and config.hf_hub_id else "timm")
-    sized = {"img_size": size} if config and config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
     try:
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)}, **sized).eval()
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay={"file": str(file)}, **sized
+        ).eval()
     except (RuntimeError, SafetensorError) as error:
-        raise FieldsightError(f"{file} does not hold the weights of {name}. Delete it, and fetch it again.") from error
+        raise FieldsightError(
+            f"{file} does not hold the weights of {name}. Delete it, and fetch it again."
+        ) from error
 
 
 def _refuse(name: str, known: list[str]) -> str:
     close = ", ".join(difflib.get_close_matches(name, known, cutoff=0.3))
-    raise FieldsightError(f'--backbone: timm has no pretrained network "{name}". The nearest names are {close}.')
+    raise FieldsightError(
+        f'--backbone: timm has no pretrained network "{name}". The nearest names are {close}.'
+    )
 
 
 def _weights(name: str, repository: str) -> Path:
@@ -47,7 +54,8 @@ def _weights(name: str, repository: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE))
     except Exception as error:  # the hub passes on whatever its HTTP client raises
         raise FieldsightError(
-            f"The weights of {name} are not on this machine, and could not be downloaded. On a machine with a "
+            f"The weights of {name} are not on this machine, and could not be downloaded. On a machine with "
+            "a "
             f"network, fetch https://huggingface.co/{repository}/resolve/main/{WEIGHTS_FILE} and save it as "
             f"{name}.safetensors. Then set FIELDSIGHT_WEIGHTS to the folder that holds it."
         ) from error

@@ -36,8 +36,12 @@ class Predictions:
         return cls(
             classes,
             confidence=np.concatenate([np.empty(0), *(part.confidence for part in parts)]),
-            probabilities=np.concatenate([np.empty((0, len(classes))), *(part.probabilities for part in parts)]),
-            **{name: chained(name) for name in ("path", "predicted", "action", "reason", "model", "findings")},
+            probabilities=np.concatenate(
+                [np.empty((0, len(classes))), *(part.probabilities for part in parts)]
+            ),
+            **{
+                name: chained(name) for name in ("path", "predicted", "action", "reason", "model", "findings")
+            },
         )
 
     def __len__(self) -> int:
@@ -54,12 +58,29 @@ class Predictions:
 
     @property
     def columns(self) -> list[str]:
-        return ["path", "predicted", "confidence", "action", "reason", "model", *(f"prob.{name}" for name in self.classes)]
+        return [
+            "path",
+            "predicted",
+            "confidence",
+            "action",
+            "reason",
+            "model",
+            *(f"prob.{name}" for name in self.classes),
+        ]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The rows as they are written, with None for NaN."""
         columns = self.columns
         numbers = np.round(np.column_stack([self.confidence, self.probabilities]), DECIMALS)
-        for row, (confidence, *probabilities) in enumerate(np.where(np.isnan(numbers), np.array(None), numbers).tolist()):
-            cells = (self.path[row], self.predicted[row], confidence, self.action[row], self.reason[row], self.model[row])
+        for row, (confidence, *probabilities) in enumerate(
+            np.where(np.isnan(numbers), np.array(None), numbers).tolist()
+        ):
+            cells = (
+                self.path[row],
+                self.predicted[row],
+                confidence,
+                self.action[row],
+                self.reason[row],
+                self.model[row],
+            )
             yield dict(zip(columns, (*cells, *probabilities), strict=True))

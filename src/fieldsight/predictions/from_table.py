@@ -10,10 +10,10 @@ import polars as pl
 from fieldsight.arrays import Floats, Ints
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, about_images, some_of
-from fieldsight.names import default_normal, natural_key
+from fieldsight.names import natural_key
 from fieldsight.predictions.labelled import LabelledPredictions, default_positive
 from fieldsight.stats.components import components, links_within
-from fieldsight.tables.categories import MISSING, categorise, class_position, positions
+from fieldsight.tables.categories import MISSING, categorise, class_position, normal_position, positions
 from fieldsight.tables.grouping import group_codes, pattern_groups
 from fieldsight.tables.read import TableSource, read_table
 from fieldsight.tables.table import Table, column_key
@@ -47,8 +47,7 @@ def parse_predictions(
 ) -> tuple[list[LabelledPredictions], list[Finding]]:
     """The predictions in each table, all under one list of classes."""
     classes, findings = _classes(tables, options)
-    normal_name = options.normal if options.normal is not None else default_normal(classes)
-    normal = None if normal_name is None else class_position(normal_name, classes, "--normal")
+    normal = normal_position(options.normal, classes)
     positive = default_positive(len(classes), normal)
     if options.positive is not None:
         positive = class_position(options.positive, classes, "--positive")
@@ -58,10 +57,17 @@ def parse_predictions(
     for table in tables:
         ids = _ids(table)
         groups, ungrouped = _groups(table, options)
-        metadata = {(name := table.require(wanted, "Check --slice.")): table.frame[name] for wanted in options.slices}
-        rows = LabelledPredictions(classes, _codes(table, "label", classes), groups, ids, metadata, normal, positive)
+        sliced = [table.require(name, "Check --slice.") for name in options.slices if table is tables[0]]
+        metadata = {name: table.frame[name] for name in sliced}
+        rows = LabelledPredictions(
+            classes, _codes(table, "label", classes), groups, ids, metadata, normal, positive
+        )
         parsed.append(_with_outputs(rows, table))
         findings += about_images("no_group", "with no group, each taken as its own", rows.ids_of(ungrouped))
+    if len({rows.score is None for rows in parsed}) > 1 and len(classes) > 2:
+        raise FieldsightError(
+            f"Only one of {tables[0].name} and {tables[1].name} has a score. Give both the same columns."
+        )
     if parsed[0].score is not None and len(classes) > 2:
         parsed = [_one_against_rest(rows) for rows in parsed]
     return parsed, findings
@@ -70,7 +76,9 @@ def parse_predictions(
 def stated_groups(table: Table, options: TableOptions) -> list[pl.Series]:
     columns = [table.frame[table.require(name, "Check --group.")] for name in options.group]
     if options.group_pattern is not None:
-        names = table.text("path" if table.find("path") else table.require("id", "--group-pattern reads path or id."))
+        names = table.text(
+            "path" if table.find("path") else table.require("id", "--group-pattern reads path or id.")
+        )
         columns.append(pattern_groups(names.fill_null("").to_list(), options.group_pattern))
     return columns
 
@@ -94,13 +102,19 @@ def _classes(tables: Sequence[Table], options: TableOptions) -> tuple[tuple[str,
     kind, declared = _class_columns(tables[0])
     typed = pl.concat([table.text("label") for table in tables])
     if typed.n_unique() > 4 * MAX_CLASSES:
-        raise FieldsightError(f"{tables[0].name} has over {MAX_CLASSES:,} classes. Is label the right column?")
+        raise FieldsightError(
+            f"{tables[0].name} has over {MAX_CLASSES:,} classes. Is label the right column?"
+        )
     labels = categorise(typed, keep_apart=declared)
     if len(declared) > 1:
         # A header's letter case is often the spreadsheet's doing, so the labels' spelling wins.
         names = list(declared)
         for label, position in zip(labels.names, positions(labels.names, list(declared)), strict=True):
-            if position != MISSING and names[position] not in labels.names and label.lower() == names[position].lower():
+            if (
+                position != MISSING
+                and names[position] not in labels.names
+                and label.lower() == names[position].lower()
+            ):
                 names[position] = label
     else:
         others = list(declared)
@@ -108,7 +122,9 @@ def _classes(tables: Sequence[Table], options: TableOptions) -> tuple[tuple[str,
             others.append(str(options.positive))
         if all(table.find("predicted") for table in tables) and kind == "predicted":
             others += categorise(pl.concat([table.text("predicted") for table in tables])).names
-        unseen = [name for name, at in zip(others, positions(others, labels.names), strict=True) if at == MISSING]
+        unseen = [
+            name for name, at in zip(others, positions(others, labels.names), strict=True) if at == MISSING
+        ]
         names = [*labels.names, *unseen]
         if len(names) == 1 and kind != "predicted":
             names.append(f"not {names[0]}")
@@ -129,7 +145,11 @@ def _codes(table: Table, name: str, classes: Sequence[str]) -> Ints:
     codes = found.codes_among(classes)
     if (unknown := codes == MISSING).any():
         value = typed[int(unknown.argmax())]
-        table.refuse(unknown, f'the {name} "{value}" is not one of the classes {some_of(classes, 12)}. Mend it, or add its column.')
+        table.refuse(
+            unknown,
+            f'the {name} "{value}" is not one of the classes {some_of(classes, 12)}. Mend it, or add its '
+            "column.",
+        )
     return codes
 
 
@@ -176,9 +196,13 @@ def _with_outputs(rows: LabelledPredictions, table: Table) -> LabelledPrediction
     # Column order, since every later pass either reads one class or reduces over all of them.
     values = np.zeros((len(table), len(rows.classes)), order="F")
     for place, name in zip(places, columns.values(), strict=True):
-        values[:, place] = _shares(table, name) if kind == "prob" else table.numbers(name, allow_minus_infinity=True)
+        values[:, place] = (
+            _shares(table, name) if kind == "prob" else table.numbers(name, allow_minus_infinity=True)
+        )
     if kind == "logit":
-        table.refuse(np.isneginf(values.max(axis=1)), "every logit is minus infinity. Mend or delete the row.")
+        table.refuse(
+            np.isneginf(values.max(axis=1)), "every logit is minus infinity. Mend or delete the row."
+        )
         return replace(rows, logits=values)
     if not complete:
         values[:, 1 - places[0]] = 1 - values[:, places[0]]
@@ -200,7 +224,9 @@ def _check_sums(table: Table, probabilities: Floats) -> None:
     sums = probabilities.sum(axis=1)
     bad = np.abs(sums - 1) > SUM_TOLERANCE
     for decimals in (1, 2, 3, 4):
-        if bad.any() and all(np.allclose(np.round(p, decimals), p, rtol=0, atol=1e-7) for p in probabilities.T):
+        if bad.any() and all(
+            np.allclose(np.round(p, decimals), p, rtol=0, atol=1e-7) for p in probabilities.T
+        ):
             tolerance = min(probabilities.shape[1] * 0.5 * 10.0**-decimals, MAX_ROUNDING)
             bad &= np.abs(sums - 1) > tolerance + 1e-9
             break

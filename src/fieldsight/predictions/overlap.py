@@ -18,10 +18,17 @@ def refuse_overlap(
 ) -> None:
     """Raise if the validation table, the second, shares an id, a group or copied rows with the first."""
     test, validation = tables
+    if len({(part.score is None, part.logits is None and part.probabilities is None) for part in rows}) > 1:
+        raise FieldsightError(
+            f"{test.name} and its validation table hold different kinds of output. Give both the same "
+            "columns."
+        )
     test_ids, validation_ids = rows[0].ids, rows[1].ids
     if test_ids is not None and validation_ids is not None:
         shared = validation_ids.is_in(test_ids.implode()).to_numpy()
-        validation.refuse(shared, f"this id is also in {test.name}. {ADVICE} If they are other images, give them other ids.")
+        validation.refuse(
+            shared, f"this id is also in {test.name}. {ADVICE} If they are other images, give them other ids."
+        )
     for ours, theirs in zip(stated_groups(test, options), stated_groups(validation, options), strict=True):
         codes = group_codes(pl.concat([ours.cast(pl.String), theirs.cast(pl.String)]))
         in_test, in_validation = codes[: len(test)], codes[len(test) :]
@@ -45,6 +52,8 @@ def _rows_copied(test: LabelledPredictions, validation: LabelledPredictions) -> 
 
 def _fingerprints(rows: LabelledPredictions) -> pl.Series:
     matrix = rows.logits if rows.logits is not None else rows.probabilities
-    outputs = [rows.score, rows.choice, rows.confidence] if matrix is None else [matrix.max(axis=1), matrix[:, 0]]
+    outputs = (
+        [rows.score, rows.choice, rows.confidence] if matrix is None else [matrix.max(axis=1), matrix[:, 0]]
+    )
     columns = [rows.truth, *(values for values in outputs if values is not None)]
     return pl.DataFrame({str(place): values for place, values in enumerate(columns)}).hash_rows().alias("row")

@@ -24,7 +24,8 @@ TABLES = (
     """ledger (number INTEGER PRIMARY KEY, time TEXT NOT NULL, event TEXT NOT NULL, detail TEXT NOT NULL,
         model TEXT, images BLOB)""",
     """models (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, time TEXT NOT NULL,
-        split_number INTEGER NOT NULL, ledger_number INTEGER NOT NULL, goal_met INTEGER, calibration_source TEXT)""",
+        split_number INTEGER NOT NULL, ledger_number INTEGER NOT NULL, goal_met INTEGER,
+        calibration_source TEXT)""",
 )
 WAIT_SECONDS = 30
 
@@ -36,11 +37,15 @@ def transaction(file: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
         if write:
             file.parent.mkdir(parents=True, exist_ok=True)
         stored = write or (file.exists() and file.stat().st_size > 0)
-        with closing(sqlite3.connect(file if stored else ":memory:", WAIT_SECONDS, isolation_level=None)) as database:
+        with closing(
+            sqlite3.connect(file if stored else ":memory:", WAIT_SECONDS, isolation_level=None)
+        ) as database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT:
-                raise FieldsightError(f"{file} has project format {version}; this fieldsight reads up to {FORMAT}. Upgrade it.")
+                raise FieldsightError(
+                    f"{file} has project format {version}; this fieldsight reads up to {FORMAT}. Upgrade it."
+                )
             if not version:
                 for table in TABLES:
                     database.execute(f"CREATE TABLE {table}")

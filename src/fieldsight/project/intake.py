@@ -13,7 +13,7 @@ from fieldsight.dataset.group_hints import suggest_groups
 from fieldsight.dataset.grouping import Keys, Ties, find_ties, stated_keys
 from fieldsight.dataset.reading import Source, Surveyed, combine, read_source, require_images
 from fieldsight.dataset.splitting import split_dataset
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.findings import Finding, counted
 from fieldsight.names import name_key
 from fieldsight.project.project import Project
@@ -36,6 +36,48 @@ class Intake:
     findings: list[Finding]
 
 
+@dataclass(frozen=True)
+class Gathered:
+    sources: list[Source]
+    position: int | None  # of the DATA that was given
+    images: Surveyed
+    before: Dataset
+
+
+def gather(
+    project: Project | None,
+    data: Source | None,
+    settings: Settings,
+    *,
+    add: bool = False,
+    corrections: Sequence[LabelChange] = (),
+) -> Gathered:
+    """All of a project's images as they are now.
+
+    `data` is one of its sources, or with `add` a further one.
+    """
+    cache = project.cache if project else None
+    before = project.dataset() if project else Dataset.of({"path": []}, {})
+    sources, parts = project.sources() if project else [], dict[int, Surveyed]()
+    position = None
+    if data is not None:
+        known = next((source for source in sources if source.location == data.location), None)
+        data = (
+            replace(data, root=data.root or known.root, column=data.column or known.column) if known else data
+        )
+        read = read_source(data, cache, settings.max_megapixels)
+        require_images(read, shown(data.location))
+        position = _position(data, read.dataset, sources, before, add=add)
+        sources[position : position + 1], parts[position] = [data], read
+    elif project:
+        project.require_dataset()
+    images = combine(
+        [parts.get(n) or _read_stored(s, cache, settings) for n, s in enumerate(sources)], sources
+    )
+    history = [*(project.label_changes() if project else ()), *corrections]
+    return Gathered(sources, position, replace(images, dataset=corrected(images.dataset, history)), before)
+
+
 def take_in(
     project: Project | None,
     data: Source | None,
@@ -46,43 +88,49 @@ def take_in(
     fresh_test: bool = False,
     corrections: Sequence[LabelChange] = (),
 ) -> Intake:
-    """`data` is one of the project's sources as it is now, or with `add` a further one."""
+    """Read the data as `gather` does, and place every image."""
+    check_seed(seed)
+    gathered = gather(project, data, settings, add=add, corrections=corrections)
+    images, dataset, sources, position = (
+        gathered.images,
+        gathered.images.dataset,
+        gathered.sources,
+        gathered.position,
+    )
+    require_images(images, "the data")
     cache = project.cache if project else None
-    before = project.dataset() if project else Dataset.of({"path": []}, {})
-    sources, parts = project.sources() if project else [], dict[int, Surveyed]()
-    position = None
-    if data is not None:
-        known = next((source for source in sources if source.location == data.location), None)
-        data = replace(data, root=data.root or known.root, column=data.column or known.column) if known else data
-        read = read_source(data, cache, settings.max_megapixels)
-        require_images(read, shown(data.location))
-        position = _position(data, read.dataset, sources, before, add=add)
-        sources[position : position + 1], parts[position] = [data], read
-    elif project:
-        project.require_dataset()
-    images = combine([parts.get(n) or _read_stored(s, cache, settings) for n, s in enumerate(sources)], sources)
-    history = [*(project.label_changes() if project else ()), *corrections]
-    dataset = corrected(images.dataset, history)
-
     keys, findings = stated_keys(dataset, settings.grouping)
     ties = find_ties(images.records, keys, infer=settings.grouping.infer, cache=cache)
     stored = project.placements(settings.split_number) if project else {}
     fresh = (dataset.frame["source"] == position).to_numpy() if fresh_test else None
     split = split_dataset(dataset, ties, keys, stored, seed, fresh)
     if fresh_test and not split.dataset.is_in(TEST).any():
-        raise FieldsightError("No image can be sealed: each is already in the project, or tied to one that is. Nothing was added.")
+        raise FieldsightError(
+            "No image can be sealed: each is already in the project, or tied to one that is. Nothing was "
+            "added."
+        )
     findings += [*split.findings, *check_split(split.dataset, ties, settings.grouping)]
     findings += [*group_findings(dataset, ties), *suggest_groups(dataset, ties)]
 
     events = [Event(now(), FRESH_TEST, counted(len(split.dataset.part(TEST)), "image"))] if fresh_test else []
     if split.restarted:
         settings = replace(settings, split_number=settings.split_number + 1)
-        cause = f"The groups ({settings.grouping.describe() or 'none stated'}) or the supplied split cut across the stored one"
+        cause = (
+            f"The groups ({settings.grouping.describe() or 'none stated'}) or the supplied split cut across "
+            "the stored one"
+        )
         events.append(Event(now(), NEW_SPLIT, cause))
-        findings.insert(0, Finding("new_split", f"{cause}, so split {settings.split_number} starts. Earlier models keep theirs."))
-    changes, news = _changes(before, dataset, {change.hash for change in corrections})
+        findings.insert(
+            0,
+            Finding(
+                "new_split", f"{cause}, so split {settings.split_number} starts. Earlier models keep theirs."
+            ),
+        )
+    changes, news = _changes(gathered.before, dataset, {change.hash for change in corrections})
     state = DataState(sources, settings, split.dataset, split.placements, [*corrections, *changes], events)
-    return Intake(state, replace(images, dataset=split.dataset), ties, keys, [*news, *images.all_findings(), *findings])
+    return Intake(
+        state, replace(images, dataset=split.dataset), ties, keys, [*news, *images.all_findings(), *findings]
+    )
 
 
 def corrected(dataset: Dataset, history: Sequence[LabelChange]) -> Dataset:
@@ -107,13 +155,16 @@ def corrected(dataset: Dataset, history: Sequence[LabelChange]) -> Dataset:
 def _read_stored(source: Source, cache: Path | None, settings: Settings) -> Surveyed:
     if not source.location.exists():
         raise FieldsightError(
-            f"The project's data is no longer at {shown(source.location)}. Put it back, or run fit with its new place."
+            f"The project's data is no longer at {shown(source.location)}. Put it back, or run fit with its "
+            "new place."
         )
     return read_source(source, cache, settings.max_megapixels)
 
 
 def _position(data: Source, read: Dataset, sources: Sequence[Source], before: Dataset, *, add: bool) -> int:
-    """Which source this DATA is: the one at its place, else the one with much the same images, else a new one."""
+    """Which source this DATA is: the one at its place, else the one with much the same images, else a new
+    one.
+    """
     hashes = set(read["hash"])
     for position, source in enumerate(sources):
         if source.location == data.location:
@@ -131,7 +182,9 @@ def _position(data: Source, read: Dataset, sources: Sequence[Source], before: Da
     )
 
 
-def _changes(before: Dataset, after: Dataset, corrected_now: set[str]) -> tuple[list[LabelChange], list[Finding]]:
+def _changes(
+    before: Dataset, after: Dataset, corrected_now: set[str]
+) -> tuple[list[LabelChange], list[Finding]]:
     if not len(before):
         return [], []
     old, new = _labels_by_hash(before), _labels_by_hash(after)
@@ -139,7 +192,9 @@ def _changes(before: Dataset, after: Dataset, corrected_now: set[str]) -> tuple[
     changes = [
         LabelChange(time, ids[content], content, min(old[content]), min(labels), "data")
         for content, labels in new.items()
-        if content in old and content not in corrected_now and set(map(name_key, labels)) != set(map(name_key, old[content]))
+        if content in old
+        and content not in corrected_now
+        and set(map(name_key, labels)) != set(map(name_key, old[content]))
     ]
     counts = {
         "added": int(np.count_nonzero([content not in old for content in after["hash"]])),
@@ -147,7 +202,9 @@ def _changes(before: Dataset, after: Dataset, corrected_now: set[str]) -> tuple[
         "relabelled": len(changes),
     }
     said = ", ".join(f"{counted(count, 'image')} {what}" for what, count in counts.items() if count)
-    return changes, [Finding("data_changed", f"Since the project last read its data: {said}.")] if said else []
+    return changes, [
+        Finding("data_changed", f"Since the project last read its data: {said}.")
+    ] if said else []
 
 
 def _labels_by_hash(dataset: Dataset) -> Mapping[str, list[str]]:

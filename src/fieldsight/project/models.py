@@ -5,19 +5,22 @@ from pathlib import Path
 
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import some_of
+from fieldsight.images.formats import PROJECT_FILE
 from fieldsight.project.database import transaction
 from fieldsight.runtime.card import CARD_FILE
 from fieldsight.storage import StrPath
 
 DEFAULT_PROJECT = "fieldsight-project"
-DATABASE_FILE, MODELS_FOLDER = "project.db", "models"
+MODELS_FOLDER = "models"
 
 
 def model_folder(project: StrPath, model: StrPath | None, *, for_the_field: bool = False) -> Path:
-    """The model that was named, or else the newest; for the field, the promoted one or the newest that met its goal."""
+    """The model that was named, or else the newest; for the field, the promoted one or the newest that met
+    its goal.
+    """
     if model is not None and (Path(model, CARD_FILE).exists() or len(Path(model).parts) > 1):
         return Path(model)
-    with transaction(Path(project, DATABASE_FILE)) as database:
+    with transaction(Path(project, PROJECT_FILE)) as database:
         ids = [row[0] for row in database.execute("SELECT id FROM models ORDER BY number DESC")]
         preferred = field_model(database) if for_the_field else None
     if model is not None:
@@ -27,9 +30,13 @@ def model_folder(project: StrPath, model: StrPath | None, *, for_the_field: bool
             return Path(model)
         if preferred is None:
             known = f"Its models are {some_of(ids, 8)}." if ids else "It has no models."
-            raise FieldsightError(f'--model: "{model}" is neither a model folder nor a model in {project}. {known}')
+            raise FieldsightError(
+                f'--model: "{model}" is neither a model folder nor a model in {project}. {known}'
+            )
     if not ids:
-        raise FieldsightError(f"There is no model in {project}. Run fieldsight fit DATA, or pass --project or --model.")
+        raise FieldsightError(
+            f"There is no model in {project}. Run fieldsight fit DATA, or pass --project or --model."
+        )
     return Path(project, MODELS_FOLDER, preferred or ids[0])
 
 

@@ -17,8 +17,9 @@ from fieldsight.dataset.dataset import SCHEMA, Dataset
 from fieldsight.dataset.reading import Source
 from fieldsight.dataset.splitting import Placement
 from fieldsight.errors import FieldsightError
+from fieldsight.images.formats import PROJECT_FILE
 from fieldsight.project.database import transaction
-from fieldsight.project.models import DATABASE_FILE, MODELS_FOLDER, field_model
+from fieldsight.project.models import MODELS_FOLDER, field_model
 from fieldsight.project.records import LOOK, DataState, Event, LabelChange, ModelEntry, Settings
 from fieldsight.storage import PARTIAL_PREFIX, StrPath, absolute, relative, remove, written_whole
 
@@ -41,7 +42,7 @@ class Project:
     def of_model(cls, folder: StrPath, model: Path) -> "Project":
         """The project that holds this model folder, if one does, so that its ledger cannot be bypassed."""
         owner = absolute(model).parent.parent
-        is_other = (owner / DATABASE_FILE).is_file() and not (Path(folder, DATABASE_FILE).is_file())
+        is_other = (owner / PROJECT_FILE).is_file() and not (Path(folder, PROJECT_FILE).is_file())
         return cls(owner if is_other else folder)
 
     @contextmanager
@@ -52,9 +53,13 @@ class Project:
                 self.cache.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(filelock.FileLock(self.cache / "lock", blocking=False))
             except filelock.Timeout as error:
-                raise FieldsightError(f"Another command is changing {self.folder}. Wait for it to end.") from error
+                raise FieldsightError(
+                    f"Another command is changing {self.folder}. Wait for it to end."
+                ) from error
             except OSError as error:
-                raise FieldsightError(f"Cannot write in {self.folder}: {error.strerror}. Choose another --project.") from error
+                raise FieldsightError(
+                    f"Cannot write in {self.folder}: {error.strerror}. Choose another --project."
+                ) from error
             for leftover in self.models.glob(f"{PARTIAL_PREFIX}*"):
                 remove(leftover)
             yield
@@ -66,7 +71,10 @@ class Project:
 
     def sources(self) -> list[Source]:
         with self._open() as database:
-            return [self._source(text) for (text,) in database.execute("SELECT source FROM sources ORDER BY number")]
+            return [
+                self._source(text)
+                for (text,) in database.execute("SELECT source FROM sources ORDER BY number")
+            ]
 
     def dataset(self) -> Dataset:
         with self._open() as database:
@@ -75,27 +83,38 @@ class Project:
         for name in ("path", "mask"):
             columns[name] = [path and self._resolved(path) for path in columns[name]]
         metadata = [json.loads(row[-1]) for row in rows]
-        return Dataset.of(columns, {name: [values[name] for values in metadata] for name in (metadata[0] if rows else ())})
+        return Dataset.of(
+            columns, {name: [values[name] for values in metadata] for name in (metadata[0] if rows else ())}
+        )
 
     def require_dataset(self) -> Dataset:
         dataset = self.dataset()
         if not len(dataset):
-            raise FieldsightError(f"There is no data in {self.folder}. Run fieldsight fit DATA, or pass --project.")
+            raise FieldsightError(
+                f"There is no data in {self.folder}. Run fieldsight fit DATA, or pass --project."
+            )
         return dataset
 
     def placements(self, split_number: int) -> dict[str, Placement]:
         with self._open() as database:
-            rows = database.execute("SELECT hash, side, keys FROM placements WHERE split_number = ?", (split_number,))
+            rows = database.execute(
+                "SELECT hash, side, keys FROM placements WHERE split_number = ?", (split_number,)
+            )
             return {content: Placement(side, tuple(json.loads(keys))) for content, side, keys in rows}
 
     def label_changes(self) -> list[LabelChange]:
         with self._open() as database:
-            rows = database.execute("SELECT time, id, hash, old, new, origin FROM label_changes ORDER BY number")
+            rows = database.execute(
+                "SELECT time, id, hash, old, new, origin FROM label_changes ORDER BY number"
+            )
             return [LabelChange(*row) for row in rows]
 
     def ledger(self) -> list[Event]:
         with self._open() as database:
-            return [Event(*row) for row in database.execute("SELECT time, event, detail, model FROM ledger ORDER BY number")]
+            return [
+                Event(*row)
+                for row in database.execute("SELECT time, event, detail, model FROM ledger ORDER BY number")
+            ]
 
     def looks_at(self, hashes: Sequence[str]) -> list[int]:
         """The ledger numbers of the looks that included any of these images, under whatever name or split."""
@@ -107,10 +126,13 @@ class Project:
     def entries(self) -> list[ModelEntry]:
         with self._open() as database:
             rows = database.execute(
-                "SELECT id, time, split_number, ledger_number, goal_met, calibration_source FROM models ORDER BY number"
+                "SELECT id, time, split_number, ledger_number, goal_met, calibration_source FROM models "
+                "ORDER BY number"
             ).fetchall()
         return [
-            ModelEntry(name, time, split, ledger, None if met is None else bool(met), source and self._source(source))
+            ModelEntry(
+                name, time, split, ledger, None if met is None else bool(met), source and self._source(source)
+            )
             for name, time, split, ledger, met, source in rows
         ]
 
@@ -129,11 +151,18 @@ class Project:
         with self._open(write=True) as database:
             self._record(database, event, hashes)
 
+    def look(self, event: Event, hashes: Sequence[str]) -> list[int]:
+        """Count a look, and return all looks at these images."""
+        self.record(event, hashes)
+        return self.looks_at(hashes)
+
     def save(self, state: DataState) -> None:
         with self._open(write=True) as database:
             self._save(database, state)
 
-    def save_model(self, entry: ModelEntry, write: Callable[[Path], None], state: DataState | None = None) -> None:
+    def save_model(
+        self, entry: ModelEntry, write: Callable[[Path], None], state: DataState | None = None
+    ) -> None:
         """Store a model, and the data that it was fitted on, together or not at all."""
         folder = self.models / entry.id
         try:
@@ -145,7 +174,8 @@ class Project:
                     self._save(database, state)
                 source = entry.calibration_source and self._source_text(entry.calibration_source)
                 database.execute(
-                    "INSERT INTO models VALUES (NULL, ?, ?, ?, (SELECT coalesce(max(number), 0) FROM ledger), ?, ?)",
+                    "INSERT INTO models VALUES (NULL, ?, ?, ?, (SELECT coalesce(max(number), 0) FROM "
+                    "ledger), ?, ?)",
                     (entry.id, entry.time, entry.split_number, entry.goal_met, source),
                 )
         except BaseException:
@@ -154,17 +184,24 @@ class Project:
             raise
 
     def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return transaction(self.folder / DATABASE_FILE, write=write)
+        return transaction(self.folder / PROJECT_FILE, write=write)
 
     def _record(self, database: sqlite3.Connection, event: Event, hashes: Sequence[str] = ()) -> None:
-        database.execute("INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?)", (*astuple(event), _short(hashes).tobytes()))
+        database.execute(
+            "INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?)", (*astuple(event), _short(hashes).tobytes())
+        )
 
     def _save(self, database: sqlite3.Connection, state: DataState) -> None:
         settings = TypeAdapter(Settings).dump_json(state.settings).decode()
         database.execute("INSERT OR REPLACE INTO settings VALUES ('data', ?)", (settings,))
         database.execute("DELETE FROM sources")
-        database.executemany("INSERT INTO sources VALUES (?, ?)", enumerate(map(self._source_text, state.sources)))
-        stored = {name: [path and relative(path, self._origin) for path in state.dataset[name]] for name in ("path", "mask")}
+        database.executemany(
+            "INSERT INTO sources VALUES (?, ?)", enumerate(map(self._source_text, state.sources))
+        )
+        stored = {
+            name: [path and relative(path, self._origin) for path in state.dataset[name]]
+            for name in ("path", "mask")
+        }
         names = list(state.dataset.metadata)
         rows = (
             (*row[: len(SCHEMA)], json.dumps(dict(zip(names, row[len(SCHEMA) :], strict=True))))
@@ -174,9 +211,14 @@ class Project:
         database.executemany(f"INSERT INTO images ({IMAGE_COLUMNS}) VALUES (?{', ?' * len(SCHEMA)})", rows)
         database.executemany(
             "INSERT OR REPLACE INTO placements VALUES (?, ?, ?, ?)",
-            ((state.settings.split_number, content, at.side, json.dumps(at.keys)) for content, at in state.placements.items()),
+            (
+                (state.settings.split_number, content, at.side, json.dumps(at.keys))
+                for content, at in state.placements.items()
+            ),
         )
-        database.executemany("INSERT INTO label_changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", map(astuple, state.label_changes))
+        database.executemany(
+            "INSERT INTO label_changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", map(astuple, state.label_changes)
+        )
         for event in state.events:
             self._record(database, event)
 
@@ -185,11 +227,17 @@ class Project:
 
     def _source(self, text: str) -> Source:
         source = TypeAdapter(Source).validate_json(text)
-        return replace(source, location=Path(self._resolved(source.location)), root=source.root and Path(self._resolved(source.root)))
+        return replace(
+            source,
+            location=Path(self._resolved(source.location)),
+            root=source.root and Path(self._resolved(source.root)),
+        )
 
     def _source_text(self, source: Source) -> str:
         root = source.root and relative(source.root, self._origin)
-        return json.dumps({"location": relative(source.location, self._origin), "root": root, "column": source.column})
+        return json.dumps(
+            {"location": relative(source.location, self._origin), "root": root, "column": source.column}
+        )
 
 
 def _short(hashes: Sequence[str]) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:

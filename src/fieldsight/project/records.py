@@ -10,6 +10,7 @@ from fieldsight.dataset.splitting import Placement
 from fieldsight.images.formats import MAX_MEGAPIXELS
 
 LOOK, NEW_SPLIT, FRESH_TEST, PROMOTION = "look", "new split", "fresh test set", "promotion"
+RELABEL = "relabel"
 
 
 def now() -> str:

@@ -67,12 +67,20 @@ def without_seen(
     cache = project.cache if len(stored) else None
     earlier = read_again(stored, cache, project.settings().max_megapixels).records
     records = np.concatenate([images.records, earlier])
-    groups = find_ties(records, keys + [[]] * len(earlier), infer=grouping.infer, cache=cache).groups(len(records))
+    groups = find_ties(records, keys + [[]] * len(earlier), infer=grouping.infer, cache=cache).groups(
+        len(records)
+    )
     own = groups[: len(keys)]
     barred = np.isin(own, np.concatenate([own[barred], groups[len(keys) :]]))
     dataset: Dataset = images.dataset.with_columns(group=renumbered(own))
     disputed = under_two_labels(dataset) & ~barred
     what = "the model has seen" + (" or that is sealed for the test" if also else "")
-    findings += about_images("already_seen", f"left out, as each is one that {what}, or shares a group with one", dataset.ids(barred))
-    findings += about_images("two_labels", "left out, as the same file stands under two labels", dataset.ids(disputed))
+    findings += about_images(
+        "already_seen",
+        f"left out, as each is one that {what}, or shares a group with one",
+        dataset.ids(barred),
+    )
+    findings += about_images(
+        "two_labels", "left out, as the same file stands under two labels", dataset.ids(disputed)
+    )
     return replace(images, dataset=dataset, findings=[*images.findings, *findings]).keep(~barred & ~disputed)

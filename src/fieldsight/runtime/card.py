@@ -56,10 +56,14 @@ def read_card(folder: Path) -> Card:
         content = file.read_bytes()
         version = json.loads(content)["format"]
         if version > FORMAT:
-            raise FieldsightError(f"{folder} has model format {version}; this fieldsight reads up to {FORMAT}. Upgrade it.")
+            raise FieldsightError(
+                f"{folder} has model format {version}; this fieldsight reads up to {FORMAT}. Upgrade it."
+            )
         card = TypeAdapter(Card).validate_json(content)
     except OSError as error:
-        raise FieldsightError(f"{folder} is not a model: cannot read {CARD_FILE}. Copy the whole model folder.") from error
+        raise FieldsightError(
+            f"{folder} is not a model: cannot read {CARD_FILE}. Copy the whole model folder."
+        ) from error
     except ValidationError as error:
         first = error.errors()[0]
         raise damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error

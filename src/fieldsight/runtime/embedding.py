@@ -61,7 +61,10 @@ def embed(extractor: Extractor, images: Dataset, basis: Ints, views: int) -> tup
     blocks = [projection(block) for block in first]
     del first
     rest = np.setdiff1d(np.arange(len(images)), basis)
-    blocks += [projection(features(rest[start : start + BLOCK], len(basis) + start)) for start in range(0, len(rest), BLOCK)]
+    blocks += [
+        projection(features(rest[start : start + BLOCK], len(basis) + start))
+        for start in range(0, len(rest), BLOCK)
+    ]
     embedded = Embedded(np.concatenate([b.points for b in blocks]), np.concatenate([b.norms for b in blocks]))
     return projection, embedded[np.argsort(np.concatenate([basis, rest]))]
 
@@ -76,6 +79,10 @@ def _principal_axes(features: Floats) -> Projection:
     standard -= mean
     standard *= scale
     rows = len(standard)
-    variances, vectors = linalg.eigh(standard @ standard.T, subset_by_index=(max(0, rows - DIMENSIONS), rows - 1))
+    variances, vectors = linalg.eigh(
+        standard @ standard.T, subset_by_index=(max(0, rows - DIMENSIONS), rows - 1)
+    )
     variances = np.maximum(variances, 1e-4 * variances[-1] + 1e-12)
-    return Projection(mean, scale.astype(np.float32), standard.T @ (vectors / np.sqrt(variances)).astype(np.float32))
+    return Projection(
+        mean, scale.astype(np.float32), standard.T @ (vectors / np.sqrt(variances)).astype(np.float32)
+    )

@@ -19,7 +19,9 @@ FLIPS = (1, 0, -1)  # OpenCV's codes for mirrored, upside down, and both
 
 
 class Extractor:
-    def __init__(self, graph: bytes, preprocess: Preprocess, cache_folder: Path | None, max_megapixels: float) -> None:
+    def __init__(
+        self, graph: bytes, preprocess: Preprocess, cache_folder: Path | None, max_megapixels: float
+    ) -> None:
         self.graph = graph
         self.preprocess = preprocess
         self.key = hashlib.sha256(graph + repr(preprocess).encode()).hexdigest()[:16]
@@ -33,9 +35,13 @@ class Extractor:
         keys = [f"{content}:{views}" for content in hashes]
         found = dict(self._cache.read(keys))
         missing = [row for row in range(len(keys)) if row not in found]
-        found.update(zip(missing, map_ordered(lambda row: self._compute(paths[row], views), missing), strict=True))
+        found.update(
+            zip(missing, map_ordered(lambda row: self._compute(paths[row], views), missing), strict=True)
+        )
         self._cache.write((keys[row], found[row]) for row in missing)
-        return np.stack([np.frombuffer(found[row], np.float16).reshape(views, -1) for row in range(len(keys))])
+        return np.stack(
+            [np.frombuffer(found[row], np.float16).reshape(views, -1) for row in range(len(keys))]
+        )
 
     def _compute(self, path: str, views: int) -> bytes:
         try:

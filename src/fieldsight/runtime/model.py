@@ -38,14 +38,18 @@ class Model:
     def classes(self) -> list[str]:
         return list(self.card.classes)
 
-    def predict(self, images: Iterable[ImageSource] | ImageSource, *, max_megapixels: float = MAX_MEGAPIXELS) -> Predictions:
+    def predict(
+        self, images: Iterable[ImageSource] | ImageSource, *, max_megapixels: float = MAX_MEGAPIXELS
+    ) -> Predictions:
         """One row for each path, bytes, Pillow image or RGB array. An unreadable one goes to review."""
         is_one_array = isinstance(images, np.ndarray) and images.ndim < 4
         if is_one_array or isinstance(images, str | bytes | os.PathLike | Image.Image):
             images = [images]  # type: ignore[list-item]
         return Predictions.joined(self.classes, list(self.stream(images, max_megapixels)))
 
-    def stream(self, images: Iterable[ImageSource], max_megapixels: float = MAX_MEGAPIXELS) -> Iterator[Predictions]:
+    def stream(
+        self, images: Iterable[ImageSource], max_megapixels: float = MAX_MEGAPIXELS
+    ) -> Iterator[Predictions]:
         """The same rows, a few at a time and in order."""
         return map(self._decide, self.run(images, max_megapixels))
 
@@ -66,12 +70,16 @@ class Model:
         logits, novelty = batch.outputs
         policy = self.card.policy
         finite = np.isfinite(logits).all(axis=1)
-        probabilities: Floats = self.card.calibrator.apply(np.where(finite[:, None], logits, 0))
+        probabilities: Floats = self.card.calibrator.apply(np.nan_to_num(logits, posinf=0, neginf=0))
         choice = policy.choose(probabilities)
         probabilities[~finite] = np.nan
         confidence = probabilities[np.arange(len(choice)), choice]
-        reasons = np.select([policy.is_unfamiliar(novelty), policy.is_uncertain(confidence)], [UNFAMILIAR, UNCERTAIN], "").tolist()
-        paths = [printable(source) if isinstance(source, str | os.PathLike) else None for source in batch.sources]
+        reasons = np.select(
+            [policy.is_unfamiliar(novelty), policy.is_uncertain(confidence)], [UNFAMILIAR, UNCERTAIN], ""
+        ).tolist()
+        paths = [
+            printable(source) if isinstance(source, str | os.PathLike) else None for source in batch.sources
+        ]
         findings = []
         for place, problem in batch.problems.items():
             reasons[place] = UNREADABLE
@@ -80,7 +88,10 @@ class Model:
         return Predictions(
             classes=self.classes,
             path=paths,
-            predicted=[None if place in batch.problems else self.card.classes[label] for place, label in enumerate(choice)],
+            predicted=[
+                None if place in batch.problems else self.card.classes[label]
+                for place, label in enumerate(choice)
+            ],
             confidence=confidence,
             action=[REVIEW if reason else AUTO for reason in reasons],
             reason=reasons,

@@ -42,7 +42,9 @@ class Session:
     def run(self, images: Pixels) -> list[Floats]:
         return self._session.run(self._outputs, {"image": images})
 
-    def run_sources(self, sources: Iterable[ImageSource], preprocess: Preprocess, max_megapixels: float) -> Iterator[Batch]:
+    def run_sources(
+        self, sources: Iterable[ImageSource], preprocess: Preprocess, max_megapixels: float
+    ) -> Iterator[Batch]:
         def run_batch(batch: list[ImageSource]) -> Batch:
             images = np.zeros((len(batch), preprocess.height, preprocess.width, 3), np.uint8)
             problems = {}

@@ -49,5 +49,9 @@ def rank(scores: Floats, positive: Bools) -> Ranking:
     average_precision = float(counts @ precision / positives)
     leverage = counts / (true + false) ** 2 / positives
     precision_influence = np.append(0.0, np.repeat(-np.cumsum(leverage * true), 2))[slot]
-    precision_influence[positive] = ((precision - average_precision) / positives + np.cumsum(leverage * false))[level]
-    return Ranking(auroc, average_precision, auroc_influence, precision_influence, thresholds, true, false, tied)
+    precision_influence[positive] = (
+        (precision - average_precision) / positives + np.cumsum(leverage * false)
+    )[level]
+    return Ranking(
+        auroc, average_precision, auroc_influence, precision_influence, thresholds, true, false, tied
+    )

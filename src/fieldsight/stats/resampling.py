@@ -26,7 +26,9 @@ class Resampler:
         bundled = self.group_count > MAX_UNITS
         self._unit = (rng.permutation(self.group_count) % MAX_UNITS)[groups] if bundled else groups
         self._weights = np.empty((resamples, self._units))
-        for weights, drawn in zip(self._weights, rng.integers(self._units, size=self._weights.shape, dtype=np.int16), strict=True):
+        for weights, drawn in zip(
+            self._weights, rng.integers(self._units, size=self._weights.shape, dtype=np.int16), strict=True
+        ):
             weights[:] = np.bincount(drawn, minlength=self._units)
 
     @property

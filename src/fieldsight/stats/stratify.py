@@ -46,7 +46,8 @@ def deal(labels: Ints, groups: Ints, shares: Sequence[float], seed: int, already
             continue
         # Sainte-Laguë's rule, weighted towards the group's rare classes.
         fullness = [
-            sum(count * (row[label] + count / 2) / totals[label] ** 2 for label, count in contents[group]) / share
+            sum(count * (row[label] + count / 2) / totals[label] ** 2 for label, count in contents[group])
+            / share
             for row, share in zip(filled, shares, strict=True)
         ]
         part_of[group] = fullness.index(min(fullness))
@@ -55,7 +56,9 @@ def deal(labels: Ints, groups: Ints, shares: Sequence[float], seed: int, already
     return np.array([part_of[group] for group in range(len(contents))], np.int64)[groups]
 
 
-def _cover(contents: Contents, holders: list[list[int]], have: Ints, rng: np.random.Generator) -> tuple[dict[int, int], Ints]:
+def _cover(
+    contents: Contents, holders: list[list[int]], have: Ints, rng: np.random.Generator
+) -> tuple[dict[int, int], Ints]:
     part_of: dict[int, int] = {}
     free = np.array([len(found) for found in holders])
     while (wanting := np.flatnonzero((have == 0).any(axis=0) & (free > 0))).size:

@@ -12,7 +12,7 @@ import polars as pl
 from fieldsight.arrays import Bools, Ints
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, some_of
-from fieldsight.names import name_key, natural_key
+from fieldsight.names import default_normal, name_key, natural_key
 from fieldsight.tables.table import as_text
 
 MISSING = -1
@@ -39,7 +39,10 @@ class Categories:
 
     def findings(self) -> list[Finding]:
         return [
-            Finding("labels_merged", f'The labels {", ".join(f"{s!r}" for s in spellings)} are one class, "{spellings[0]}".')
+            Finding(
+                "labels_merged",
+                f'The labels {", ".join(f"{s!r}" for s in spellings)} are one class, "{spellings[0]}".',
+            )
             for spellings in self.merged
         ]
 
@@ -51,7 +54,10 @@ def categorise(values: pl.Series, *, keep_apart: Iterable[str] = ()) -> Categori
     spelled = as_text(typed).to_list()
     protected = set(keep_apart)
     by_key: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    keys = [None if text is None else f"={text}" if text in protected else f"~{name_key(text)}" for text in spelled]
+    keys = [
+        None if text is None else f"={text}" if text in protected else f"~{name_key(text)}"
+        for text in spelled
+    ]
     for key, text, count in zip(keys, spelled, counts["count"], strict=True):
         if key is not None:
             by_key[key][text] += count
@@ -59,7 +65,10 @@ def categorise(values: pl.Series, *, keep_apart: Iterable[str] = ()) -> Categori
     order = sorted(ranked, key=lambda key: natural_key(ranked[key][0]))
     position = {key: code for code, key in enumerate(order)}
     codes = values.replace_strict(
-        typed, [MISSING if key is None else position[key] for key in keys], default=MISSING, return_dtype=pl.Int64
+        typed,
+        [MISSING if key is None else position[key] for key in keys],
+        default=MISSING,
+        return_dtype=pl.Int64,
     )
     merged = tuple(tuple(ranked[key]) for key in order if len(ranked[key]) > 1)
     return Categories(tuple(ranked[key][0] for key in order), codes.fill_null(MISSING).to_numpy(), merged)
@@ -73,14 +82,20 @@ def conditions(values: pl.Series) -> Categories:
     most = MAX_WHOLE_NUMBERS if is_numeric and (present % 1 == 0).all() else MAX_MEASUREMENTS
     if is_numeric and numbers.n_unique() > most:
         edges = np.unique(np.quantile(present, [0, 0.25, 0.5, 0.75, 1]))
-        codes = np.where(numbers.is_null().to_numpy(), MISSING, np.searchsorted(edges[1:-1], numbers.to_numpy()))
+        codes = np.where(
+            numbers.is_null().to_numpy(), MISSING, np.searchsorted(edges[1:-1], numbers.to_numpy())
+        )
         digits = next(d for d in range(3, 18) if len({f"{edge:.{d}g}" for edge in edges}) == len(edges))
-        found = Categories(tuple(f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)), codes)
+        found = Categories(
+            tuple(f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)), codes
+        )
     else:
         found = categorise(values)
     if not (found.codes == MISSING).any():
         return found
-    return Categories((*found.names, "(empty)"), np.where(found.codes == MISSING, len(found.names), found.codes))
+    return Categories(
+        (*found.names, "(empty)"), np.where(found.codes == MISSING, len(found.names), found.codes)
+    )
 
 
 def positions(wanted: Iterable[str], among: Sequence[str]) -> list[int]:
@@ -93,9 +108,17 @@ def positions(wanted: Iterable[str], among: Sequence[str]) -> list[int]:
 def class_position(name: object, classes: Sequence[str], option: str) -> int:
     position = positions([str(name)], classes)[0]
     if position == MISSING:
-        raise FieldsightError(f'{option}: there is no class "{name}". The classes are {some_of(classes, 12)}.')
+        raise FieldsightError(
+            f'{option}: there is no class "{name}". The classes are {some_of(classes, 12)}.'
+        )
     return position
 
 
 def _loose_key(name: str) -> str:
     return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", name_key(name))
+
+
+def normal_position(asked: object, classes: Sequence[str]) -> int | None:
+    """The good class: the one that was named, or else the one that is called so."""
+    name = default_normal(classes) if asked is None else asked
+    return None if name is None else class_position(name, classes, "--normal")

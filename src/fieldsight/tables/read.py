@@ -69,7 +69,9 @@ def _read_file(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) ->
         if "utf-8" in str(error).lower():
             raise _not_utf8(path) from error
         reason = str(error).splitlines()[0]
-        raise FieldsightError(f"Cannot read {path} as {kind}: {reason}. Save it again as CSV UTF-8.") from error
+        raise FieldsightError(
+            f"Cannot read {path} as {kind}: {reason}. Save it again as CSV UTF-8."
+        ) from error
 
 
 def _not_utf8(path: Path) -> FieldsightError:
@@ -79,7 +81,8 @@ def _not_utf8(path: Path) -> FieldsightError:
 def _find_header(rows: Sequence[Sequence[str]], keys: set[str]) -> tuple[tuple[bool, int], int]:
     """How convincing the best header is, and its row. Titles and notes above it are narrower."""
     ranks = [
-        (any(column_key(cell) in keys for cell in row), sum(bool(cell.strip()) for cell in row)) for row in rows
+        (any(column_key(cell) in keys for cell in row), sum(bool(cell.strip()) for cell in row))
+        for row in rows
     ]
     if named := [row for row, (has_name, width) in enumerate(ranks) if has_name and width > 1]:
         best = max(named, key=lambda row: len(keys & {column_key(cell) for cell in rows[row]}))
@@ -99,12 +102,17 @@ def _column_names(header: Sequence[str], where: Path) -> list[str]:
     return names
 
 
-def _read_delimited(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) -> tuple[pl.DataFrame, int]:
+def _read_delimited(
+    path: Path, keys: set[str], is_numeric: Callable[[str], bool]
+) -> tuple[pl.DataFrame, int]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = list(islice(file, HEADER_WITHIN_ROWS))
     if not any(line.strip() for line in lines):
         raise FieldsightError(f"{path} is empty. It needs a header and at least one row.")
-    parsed = {s: [next(csv.reader([line], delimiter=s, skipinitialspace=True), []) for line in lines] for s in SEPARATORS}
+    parsed = {
+        s: [next(csv.reader([line], delimiter=s, skipinitialspace=True), []) for line in lines]
+        for s in SEPARATORS
+    }
     separator = max(SEPARATORS, key=lambda s: _find_header(parsed[s], keys)[0])
     header_row = _find_header(parsed[separator], keys)[1]
     names = _column_names(parsed[separator][header_row], path)
@@ -187,10 +195,14 @@ def _read_json_lines(path: Path) -> pl.DataFrame:
             except (json.JSONDecodeError, RecursionError):
                 record = None
             if not isinstance(record, dict):
-                raise FieldsightError(f"{path}, row {number}: not a JSON object. Write one object on each line.")
+                raise FieldsightError(
+                    f"{path}, row {number}: not a JSON object. Write one object on each line."
+                )
             records.append(record)
     names = list(dict.fromkeys(key for record in records for key in record))
-    frame = pl.DataFrame({name: [_json_text(r.get(name)) for r in records] for name in names}, dict.fromkeys(names, pl.String))
+    frame = pl.DataFrame(
+        {name: [_json_text(r.get(name)) for r in records] for name in names}, dict.fromkeys(names, pl.String)
+    )
     frame.columns = _column_names(names, path)
     return frame
 
@@ -203,11 +215,14 @@ def _from_memory(source: TableSource) -> pl.DataFrame:
     if isinstance(source, pl.DataFrame):
         return source
     if not hasattr(source, "items"):
-        raise FieldsightError(f"A table is a path, a dict of arrays or a data frame, not {type(source).__name__}.")
+        raise FieldsightError(
+            f"A table is a path, a dict of arrays or a data frame, not {type(source).__name__}."
+        )
     columns = [_series(str(name), values) for name, values in source.items()]
     if uneven := [series for series in columns if len(series) != len(columns[0])]:
         raise FieldsightError(
-            f'Column "{uneven[0].name}" has {len(uneven[0])} rows, but "{columns[0].name}" has {len(columns[0])}.'
+            f'Column "{uneven[0].name}" has {len(uneven[0])} rows, but "{columns[0].name}" has '
+            f"{len(columns[0])}."
         )
     return pl.DataFrame(columns)
 
@@ -219,7 +234,9 @@ def _series(name: str, values: Any) -> pl.Series:
         values = values.to_numpy(dtype=object, na_value=None)
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim != 1:
-        raise FieldsightError(f'Column "{name}" must hold one value for each row, but has shape {array.shape}.')
+        raise FieldsightError(
+            f'Column "{name}" must hold one value for each row, but has shape {array.shape}.'
+        )
     if array.dtype.kind in "OU":
         return pl.Series(name, array.tolist(), strict=False)
     return pl.Series(name, array)
@@ -239,6 +256,8 @@ def _without_empty_rows(name: str, frame: pl.DataFrame, first_row: int) -> Table
 def _renamed(table: Table, column: Mapping[str, str]) -> Table:
     if not column:
         return table
-    names = {table.require(theirs, f"Check --column {ours}={theirs}."): ours for ours, theirs in column.items()}
+    names = {
+        table.require(theirs, f"Check --column {ours}={theirs}."): ours for ours, theirs in column.items()
+    }
     replaced = [taken for ours in column if (taken := table.find(ours)) and taken not in names]
     return Table(table.name, table.frame.drop(replaced).rename(names), table.row_numbers)

@@ -65,7 +65,9 @@ class Table:
 
     def numbers(self, name: str, *, allow_minus_infinity: bool = False) -> Floats:
         cells = self.frame[self.require(name)]
-        values = (cells if cells.dtype.is_numeric() else self._typed_numbers(cells)).cast(pl.Float64).to_numpy()
+        values = (
+            (cells if cells.dtype.is_numeric() else self._typed_numbers(cells)).cast(pl.Float64).to_numpy()
+        )
         bad = ~np.isfinite(values)
         if allow_minus_infinity:
             bad &= values != -np.inf

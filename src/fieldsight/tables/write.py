@@ -25,7 +25,9 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None
             return
         with partial.open("w", encoding="utf-8", newline="") as file:
             if kind == "jsonl":
-                file.writelines(json.dumps({c: row[c] for c in columns}, ensure_ascii=False) + "\n" for row in rows)
+                file.writelines(
+                    json.dumps({c: row[c] for c in columns}, ensure_ascii=False) + "\n" for row in rows
+                )
             else:
                 write_csv(file, columns, rows, separator="\t" if kind == "tsv" else ",")
 
@@ -53,7 +55,9 @@ def _write_whole_frame(path: Path, kind: str, columns: Sequence[str], rows: list
             frame.write_parquet(file)
         return
     if frame.height > MAX_SHEET_ROWS:
-        raise FieldsightError(f"A sheet holds {MAX_SHEET_ROWS:,} rows, not {frame.height:,}. Write .csv instead.")
+        raise FieldsightError(
+            f"A sheet holds {MAX_SHEET_ROWS:,} rows, not {frame.height:,}. Write .csv instead."
+        )
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
     with path.open("wb") as file, xlsxwriter.Workbook(file, options) as workbook:
         frame.write_excel(workbook, float_precision=4)

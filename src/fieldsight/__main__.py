@@ -1,0 +1,3 @@
+from fieldsight.cli import main
+
+main()

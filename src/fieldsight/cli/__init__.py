@@ -1,0 +1,12 @@
+"""The command: it parses, calls one workflow, and shows the result."""
+
+import sys
+
+
+def main() -> None:
+    from fieldsight.cli.commands import app
+
+    for stream in (sys.stdout, sys.stderr):
+        # Names must come out unchanged, whatever the locale.
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="fieldsight")

@@ -1,0 +1,26 @@
+"""A policy applied to labelled rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fieldsight.arrays import Bools
+from fieldsight.decision.policy import Policy
+from fieldsight.predictions.labelled import LabelledPredictions
+
+
+def decided(rows: LabelledPredictions, policy: Policy) -> LabelledPredictions:
+    """The rows with the policy's class, confidence and action."""
+    if rows.probabilities is not None or rows.score is not None:
+        rows = replace(rows, choice=policy.choose(rows.probabilities, rows.score, rows.positive))
+    if rows.probabilities is not None:
+        rows = replace(rows, confidence=rows.probabilities[np.arange(len(rows)), rows.choice])
+    if rows.confidence is None:
+        return rows
+    strange = unfamiliar(rows, policy)
+    uncertain = policy.is_uncertain(rows.confidence) & ~strange
+    return replace(rows, uncertain=uncertain, review=uncertain | strange)
+
+
+def unfamiliar(rows: LabelledPredictions, policy: Policy) -> Bools:
+    return np.zeros(len(rows), bool) if rows.novelty is None else policy.is_unfamiliar(rows.novelty)

@@ -1,0 +1,47 @@
+"""`compare` for two fieldsight models."""
+
+from dataclasses import replace
+
+from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION
+from fieldsight.dataset.reading import require_images
+from fieldsight.decision.decide import decided
+from fieldsight.errors import FieldsightError
+from fieldsight.evaluation.comparison import Comparison, compare_rows
+from fieldsight.evaluation.judge import Judging, calibrated
+from fieldsight.findings import Finding
+from fieldsight.project.models import model_folder
+from fieldsight.project.project import Project
+from fieldsight.project.records import LOOK, Event, now
+from fieldsight.project.seen import read_seen
+from fieldsight.runtime.model import load
+from fieldsight.storage import StrPath
+from fieldsight.workflows.scoring import score, stored_part
+
+
+def compare_models(project: StrPath, a: StrPath, b: StrPath, split: str, judging: Judging) -> Comparison:
+    if split not in (VALIDATION, TEST):
+        raise FieldsightError(f'--split takes validation or test, not "{split}".')
+    folders = [model_folder(project, name) for name in (a, b)]
+    store, models = Project.of_model(project, folders[0]), [load(folder) for folder in folders]
+    seen = [
+        read_seen(folder) if split == TEST else read_seen(folder).filter(role=TRAIN) for folder in folders
+    ]
+    first, second = (
+        stored_part(store, model.card, split, known) for model, known in zip(models, seen, strict=True)
+    )
+    images = first.keep(first.dataset.frame["id"].is_in(second.dataset["id"]).to_numpy())
+    require_images(images, f"the {split} splits of both models")
+    findings = list(dict.fromkeys([*first.all_findings(), *second.all_findings()]))
+    scored = []
+    for model in models:
+        rows, unknown = score(model, images, (), store.settings().max_megapixels)
+        scored.append(decided(calibrated(rows, model.card.calibrator), model.card.policy))
+        findings += unknown
+    comparison = compare_rows((models[0].id, models[1].id), scored[0], scored[1], judging)
+    if split == VALIDATION:
+        message = (
+            "Both models were calibrated on validation, which flatters the calibration and goals of both."
+        )
+        return replace(comparison, findings=[*findings, Finding("fitted_on_validation", message)])
+    event = Event(now(), LOOK, f"compare with {models[0].id} on the sealed split", models[1].id)
+    return replace(comparison, looks=len(store.look(event, images.dataset["hash"])), findings=findings)

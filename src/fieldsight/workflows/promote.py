@@ -1,0 +1,26 @@
+from dataclasses import dataclass
+
+from fieldsight.errors import FieldsightError
+from fieldsight.project.models import DEFAULT_PROJECT, model_folder
+from fieldsight.project.project import Project
+from fieldsight.project.records import PROMOTION, Event, now
+from fieldsight.runtime.model import load
+from fieldsight.storage import StrPath
+
+
+@dataclass(frozen=True)
+class Promotion:
+    model: str
+    previous: str | None
+
+
+def promote(model: StrPath, *, project: StrPath = DEFAULT_PROJECT) -> Promotion:
+    """Make `predict` take this model by default. Promoting an older one is the rollback."""
+    store, loaded = Project(project), load(model_folder(project, model))
+    if store.entry(loaded.id) is None:
+        raise FieldsightError(
+            f"{model} is not a model of {project}. Pass it to predict with --model instead."
+        )
+    previous = store.field_model()
+    store.record(Event(now(), PROMOTION, f"in place of {previous}", loaded.id))
+    return Promotion(loaded.id, previous)

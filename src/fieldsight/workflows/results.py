@@ -1,0 +1,49 @@
+"""Results that several commands return. In a notebook each shows its report."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fieldsight.dataset.adequacy import PartSize
+from fieldsight.evaluation.results import Evaluation
+from fieldsight.findings import Finding
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class EvaluationResult(Evaluation):
+    report: str | None = None
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, **changes: Any) -> Self:
+        return cls(**(vars(evaluation) | changes))
+
+    def _repr_html_(self) -> str:
+        from fieldsight.report.pages import evaluation_page, for_notebook
+
+        return for_notebook(evaluation_page(self, "Evaluation"))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TestResult(EvaluationResult):
+    __test__ = False  # not for pytest to collect
+
+    model: str
+    looks: int  # at these images, this one included
+    untouched: bool  # no look came before the model was fitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitResult:
+    model: str
+    folder: str
+    method: str
+    method_reason: str
+    backbone: str
+    precision: str
+    latency_ms: float
+    splits: dict[str, PartSize]
+    validation: EvaluationResult
+    report: str
+    findings: list[Finding]
+
+    def _repr_html_(self) -> str:
+        return self.validation._repr_html_()

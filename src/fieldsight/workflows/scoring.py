@@ -1,0 +1,211 @@
+"""Running a model over labelled images, ready to be judged."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fieldsight.arrays import Floats
+from fieldsight.dataset.dataset import Dataset
+from fieldsight.dataset.grouping import Grouping, stated_keys
+from fieldsight.dataset.reading import Source, Surveyed, read_again, read_source, require_images
+from fieldsight.errors import FieldsightError
+from fieldsight.findings import Finding, about_images, some_of
+from fieldsight.images.formats import MAX_MEGAPIXELS
+from fieldsight.predictions.labelled import LabelledPredictions, default_positive
+from fieldsight.progress import tracked
+from fieldsight.project.intake import corrected
+from fieldsight.project.project import Project
+from fieldsight.project.seen import grouping_of, was_seen, without_seen
+from fieldsight.runtime.card import Card
+from fieldsight.runtime.model import Model
+from fieldsight.stats.components import renumbered
+from fieldsight.storage import shown
+from fieldsight.tables.categories import MISSING, positions
+from fieldsight.tables.table import find_column
+from fieldsight.workflows.options import DataOptions, settings_with
+
+SLICE_FROM = 40  # fewer images leave nothing to say about quarters of them
+
+
+def score(
+    model: Model, images: Surveyed, slices: Sequence[str], max_megapixels: float
+) -> tuple[LabelledPredictions, list[Finding]]:
+    """The shipped graph's outputs.
+
+    Labels that the model does not know become classes that it never predicts.
+    """
+    dataset, card = images.dataset, model.card
+    labels = dataset.labels()
+    unknown = [
+        name
+        for name, at in zip(labels.names, positions(labels.names, card.classes), strict=True)
+        if at == MISSING
+    ]
+    if len(unknown) == len(labels.names):
+        raise FieldsightError(
+            f"None of the labels {some_of(unknown, 8)} is a class of {model.id}, which knows "
+            f"{some_of(card.classes, 8)}. Name the folders or labels after its classes."
+        )
+    outputs = []
+    for batch in model.run(tracked(dataset["path"], "Scoring", len(dataset)), max_megapixels):
+        for place, problem in batch.problems.items():
+            raise FieldsightError(f"{shown(str(batch.sources[place]))}: {problem}.")
+        outputs.append(batch.outputs)
+    logits, novelty = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
+    if not np.isfinite(logits).all():
+        raise FieldsightError(
+            f"{model.id} gives a score that is not finite. Fit it again, or try another --backbone."
+        )
+    rows = labelled(card, (*card.classes, *unknown), dataset.frame, logits, novelty)
+    metadata = dict(dataset.metadata_column(name, "--slice") for name in slices) | _pixel_slices(images)
+    findings = about_images(
+        "unknown_class",
+        f"of a class that the model never learned ({some_of(unknown)}), each counted as an error",
+        dataset.ids(rows.truth >= len(card.classes)),
+    )
+    return replace(rows, ids=dataset.frame["id"], metadata=metadata), findings
+
+
+def labelled(
+    card: Card, classes: tuple[str, ...], frame: pl.DataFrame, logits: Floats, novelty: Floats
+) -> LabelledPredictions:
+    """`frame` has each row's label and group."""
+    normal = None if card.normal is None else card.classes.index(card.normal)
+    return LabelledPredictions(
+        classes,
+        np.array(positions(frame["label"], classes), np.int64),
+        renumbered(frame["group"].to_numpy()),
+        normal=normal,
+        positive=default_positive(len(classes), normal),
+        logits=np.pad(
+            logits.astype(float), ((0, 0), (0, len(classes) - len(card.classes))), constant_values=-np.inf
+        ),
+        novelty=novelty,
+    )
+
+
+def slices_for(card: Card, dataset: Dataset, asked: Sequence[str]) -> list[str]:
+    """Those asked for now, and those from the fit that this data has."""
+    return [*asked, *(name for name in card.training.slices if find_column(name, dataset.metadata))]
+
+
+def stored_part(project: Project, card: Card, side: str, seen: pl.DataFrame) -> Surveyed:
+    """One side of the split that the model was fitted under, less anything in `seen`."""
+    dataset = project.require_dataset()
+    settings, entry = project.settings(), project.entry(card.id)
+    findings = []
+    if entry is None or entry.split_number == settings.split_number:
+        dataset = dataset.part(side)
+    else:
+        placed = {
+            h for h, placement in project.placements(entry.split_number).items() if placement.side == side
+        }
+        dataset = dataset.take(dataset.frame["hash"].is_in(list(placed)).to_numpy())
+        message = (
+            f"{card.id} keeps split {entry.split_number}, which the project has since replaced. If the newer "
+            "groups are right, its figures are too high."
+        )
+        findings.append(Finding("earlier_split", message))
+    images = read_again(dataset, project.cache, settings.max_megapixels)
+    if len(dataset) and len(images.unreadable) == len(dataset):
+        raise FieldsightError(
+            f"None of the project's {side} images can be read, such as {images.unreadable[0].path}: "
+            f"{images.unreadable[0].reason}. If they have moved, run fit with their new place."
+        )
+    then = dict(zip(dataset["id"], dataset["hash"], strict=True))
+    changed = np.array(
+        [then[name] != now for name, now in zip(images.dataset["id"], images.dataset["hash"], strict=True)],
+        bool,
+    )
+    leaked = (
+        was_seen(images, stated_keys(images.dataset, grouping_of(card), strict=False)[0], seen) & ~changed
+    )
+    findings += about_images(
+        "changed_files", "left out, as each has changed since fit read it", images.dataset.ids(changed)
+    )
+    findings += about_images(
+        "already_seen", "left out, as the model has seen each or its group", images.dataset.ids(leaked)
+    )
+    images = replace(images, findings=findings).keep(~changed & ~leaked)
+    require_images(images, f"the {side} split")
+    return images
+
+
+def fresh_data(
+    project: Project,
+    card: Card,
+    source: Source,
+    options: DataOptions,
+    seen: pl.DataFrame,
+    sealed: Collection[str] = (),
+) -> Surveyed:
+    """DATA, less what the model has seen and what is sealed."""
+    settings = settings_with(replace(project.settings(), grouping=grouping_of(card)), options)
+    images = read_source(source, project.cache if project.cache.exists() else None, settings.max_megapixels)
+    require_images(images, shown(source.location))
+    labels = images.dataset.labels()
+    dataset = corrected(images.dataset.with_columns(label=labels.text()), project.label_changes())
+    if source.location.is_dir() and all("/" not in name for name in dataset["name"]):
+        # A flat folder holds the class that it is named after, or else good parts.
+        at = positions([source.location.name], card.classes)[0]
+        dataset = dataset.with_columns(
+            label=[card.classes[at] if at != MISSING else card.normal or labels.names[0]] * len(dataset)
+        )
+    asked = settings.grouping
+    if asked.describe() != grouping_of(card).describe():
+        stated_keys(dataset, asked)  # a column that the user names must exist
+    grouping = Grouping(
+        (*asked.columns, *card.training.group_columns),
+        asked.pattern or card.training.group_pattern,
+        asked.infer,
+    )
+    images = without_seen(
+        project,
+        replace(images, dataset=dataset, findings=[*images.findings, *labels.findings()]),
+        grouping,
+        seen,
+        sealed,
+    )
+    require_images(images, f"{shown(source.location)} that is new to {card.id}")
+    return images
+
+
+def with_pictures(
+    rows: LabelledPredictions, paths: pl.Series, start: Path
+) -> tuple[LabelledPredictions, Dataset | None]:
+    """Another model's predictions with slices from the pixels, where their table names images that are at
+    hand.
+    """
+    typed = paths.fill_null("").str.replace_all("\\", "/", literal=True).to_list()
+    # Our own output gives paths from the working directory.
+    folder = next((folder for folder in (start, Path()) if (folder / typed[0]).is_file()), None)
+    if folder is None:
+        return rows, None
+    listed = Dataset.of({"id": rows.ids, "path": [str(folder / path) for path in typed]}, {})
+    images = read_again(listed, None, MAX_MEGAPIXELS)
+    measured = {name: values for name, values in _pixel_slices(images).items() if name not in rows.metadata}
+    readable = pl.Series(images.dataset["id"], dtype=pl.String)
+    spread = {
+        name: listed.frame["id"].replace_strict(readable, values, default=None)
+        for name, values in measured.items()
+    }
+    return replace(rows, metadata={**rows.metadata, **spread}), images.dataset
+
+
+def _pixel_slices(images: Surveyed) -> dict[str, pl.Series]:
+    if len(images.dataset) < SLICE_FROM:
+        return {}
+    records = images.records
+    measured = {
+        "brightness": records["brightness"],
+        "sharpness": records["sharpness"],
+        "megapixels": records["size"].prod(axis=1) / 1e6,
+    }
+    return {
+        name: pl.Series(name, values.astype(float).round(4))
+        for name, values in measured.items()
+        if np.ptp(values) > 1e-3 and not find_column(name, images.dataset.metadata)
+    }

@@ -1,0 +1,72 @@
+from typing import Unpack
+
+from fieldsight.dataset.dataset import TEST
+from fieldsight.evaluation.judge import Judging, judge
+from fieldsight.evaluation.promises import Prevalence
+from fieldsight.names import Names, names
+from fieldsight.project.models import DEFAULT_PROJECT, model_folder
+from fieldsight.project.project import Project
+from fieldsight.project.records import LOOK, Event, now
+from fieldsight.project.seen import read_seen
+from fieldsight.report.pages import evaluation_page
+from fieldsight.runtime.model import load
+from fieldsight.stats.resampling import DEFAULT_RESAMPLES
+from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.workflows.options import DataOptions, refuse_without_data, settings_with, source_of
+from fieldsight.workflows.results import TestResult
+from fieldsight.workflows.scoring import fresh_data, score, slices_for, stored_part
+from fieldsight.workflows.shipping import touched_test_finding
+
+
+def test(
+    data: StrPath | None = None,
+    *,
+    project: StrPath = DEFAULT_PROJECT,
+    model: StrPath | None = None,
+    slice: Names = None,
+    prevalence: Prevalence = None,
+    report: StrPath | None = None,
+    resamples: int = DEFAULT_RESAMPLES,
+    seed: int = 0,
+    **options: Unpack[DataOptions],
+) -> TestResult:
+    """Judge a model on the sealed split, or on fresh labelled DATA. The ledger counts each look."""
+    judging = Judging(resamples, seed, prevalence)
+    folder = model_folder(project, model)
+    store, loaded, seen = Project.of_model(project, folder), load(folder), read_seen(folder)
+    card, source = loaded.card, source_of(data, options)
+    limit = settings_with(store.settings(), options).max_megapixels
+    target = None if report is None else output_file(report, (".html",), "--report")
+    if source is None:
+        refuse_without_data(options)
+        images = stored_part(store, card, TEST, seen)
+    else:
+        images = fresh_data(store, card, source, options, seen)
+    rows, unknown = score(loaded, images, slices_for(card, images.dataset, names(slice)), limit)
+    evaluation = judge(rows, judging, card.calibrator, card.policy)
+
+    what = "the sealed split" if source is None else source.location.name
+    looks = store.look(Event(now(), LOOK, f"test on {what}", card.id), images.dataset["hash"])
+    entry = store.entry(card.id)
+    earlier = [number for number in looks if entry and number <= entry.ledger_number]
+    findings = [
+        *([touched_test_finding(len(earlier))] if earlier else []),
+        *images.all_findings(),
+        *unknown,
+        *evaluation.findings,
+    ]
+    target = target or store.reports / f"test-{card.id}-{looks[-1]}.html"
+    result = TestResult.of(
+        evaluation,
+        findings=findings,
+        model=card.id,
+        looks=len(looks),
+        untouched=not earlier,
+        report=shown(target),
+    )
+    title = f"Model {card.id}: test on {what}, look {len(looks)}"
+    write_text(target, evaluation_page(result, title, card=card, images=images.dataset))
+    return result
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # not for pytest to collect
