@@ -1,6 +1,7 @@
 """`model.json`: everything about a model but its weights."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -45,6 +46,16 @@ class Card:
     policy: Policy
     training: Training
     graph_sha256: str
+
+    def __post_init__(self) -> None:
+        known, policy = range(len(self.classes)), self.policy
+        labels = [rule.label for rule in (*policy.rules, policy.otherwise) if rule] + [
+            c for cost in policy.costs for c in cost[:2]
+        ]
+        if len(policy.weights or known) != len(known) or any(label not in known for label in labels):
+            raise ValueError("its policy does not fit its classes")
+        if not 0 < self.calibrator.temperature < math.inf or self.normal not in (None, *self.classes):
+            raise ValueError("its temperature or its good class is not valid")
 
     def to_json(self) -> str:
         return TypeAdapter(Card).dump_json(self, indent=2).decode()
