@@ -115,6 +115,17 @@ def test_an_image_that_links_two_sides_is_set_aside():
     assert "links_two_sides" in kinds(result)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_group_stays_whole_when_its_first_image_is_set_aside(seed):
+    write_parts([(n, n // 6, 0, "") for n in range(60)])
+    for first in (0, 12, 24):
+        shutil.copy(f"img/{first}.png", f"img/{first + 7}.png")
+    result = split("t.csv", group="part", seed=seed)
+    assert result.split.count("aside") == 6
+    assert all(len(found - {"aside"}) == 1 for found in sides_by(result, lambda n: n // 6).values())
+    assert sum(size.groups for size in result.splits.values()) == 10
+
+
 def test_a_group_that_cuts_across_starts_a_new_split():
     split(write_parts(ROWS), group="part", project="p")
     result = split("t.csv", group="lot", project="p")
@@ -128,7 +139,7 @@ def test_unrelated_data_is_refused_but_can_be_added_or_sealed():
     make_folder(Path("more"), {"good": 10, "spot": 10}, start=100)
     with pytest.raises(FieldsightError, match=r"--project.*fieldsight add"):
         split("more", project="p")
-    assert add("more", project="p").added == {"test": 4, "train": 13, "validation": 3}
+    assert add("more", project="p").added == {"test": 4, "train": 14, "validation": 2}
     assert before.items() <= sides(split(project="p")).items()
 
     make_folder(Path("fresh"), {"good": 5}, start=200)
@@ -138,7 +149,7 @@ def test_unrelated_data_is_refused_but_can_be_added_or_sealed():
     )
     assert add("fresh", project="p", fresh_test=True).added == {"test": 5}
     after = sides(split(project="p"))
-    assert Counter(after.values()) == {"train": 40, "validation": 9, "retired": 12, "test": 5}
+    assert Counter(after.values()) == {"train": 41, "validation": 8, "retired": 12, "test": 5}
 
 
 def test_moved_data_keeps_its_sides():

@@ -103,7 +103,7 @@ def test_a_workbook_with_a_title_a_cover_sheet_and_numbers_as_labels():
             (5, ["007", 2]),
         ):
             sheet.write_row(row, 1, cells)
-    table = read_table("t.xlsx", expected=["label"])
+    table = read_table("t.xlsx", expected=["label"], is_numeric=lambda column: column == "score")
     assert table.text("label").to_list() == ["7", "007"]
     assert table.numbers("score").tolist() == [0.123456789012, 2]
     assert table.row_numbers.tolist() == [5, 6]

@@ -17,7 +17,7 @@ from fieldsight.findings import Finding, counted
 if TYPE_CHECKING:
     from fieldsight.auditing.raters import Agreement
     from fieldsight.auditing.results import Audit
-    from fieldsight.dataset.adequacy import PartSize
+    from fieldsight.dataset.dataset import PartSize
     from fieldsight.evaluation.comparison import Comparison
     from fieldsight.evaluation.results import Evaluation
     from fieldsight.workflows.add import Addition

@@ -1,22 +1,14 @@
 """What a split can and cannot measure."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from fieldsight.dataset.dataset import ASIDE, TEST, TRAIN, VALIDATION, Dataset
+from fieldsight.dataset.dataset import ASIDE, TEST, TRAIN, VALIDATION, Dataset, PartSize
 from fieldsight.dataset.grouping import Grouping, Ties
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted, some_of
 from fieldsight.stats.components import components
 
 PARTS = (TRAIN, VALIDATION, TEST)
-
-
-@dataclass(frozen=True)
-class PartSize:
-    images: int
-    groups: int
 
 
 def part_sizes(dataset: Dataset) -> dict[str, PartSize]:
@@ -83,7 +75,7 @@ def _cause(dataset: Dataset, ties: Ties, grouping: Grouping) -> str:
         )
     stated, exact, every = (
         int(components(rows, links).max()) + 1
-        for links in ([ties.stated], [ties.stated, ties.identical], [ties.every])
+        for links in ([ties.stated], [ties.stated, ties.identical], ties.every)
     )
     need = "An honest test needs three groups of a class: one to train on, one to validate and one to test."
     if stated < rows and stated == every:

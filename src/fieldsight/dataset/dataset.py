@@ -35,6 +35,12 @@ METADATA = "metadata:"
 
 
 @dataclass(frozen=True)
+class PartSize:
+    images: int
+    groups: int
+
+
+@dataclass(frozen=True)
 class Dataset:
     frame: pl.DataFrame  # SCHEMA, then the metadata columns as text, each named METADATA + its name
 

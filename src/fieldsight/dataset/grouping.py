@@ -1,7 +1,7 @@
 """The links that tie images into groups: stated by the user, or found in the pixels."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fieldsight.arrays import Ints
+from fieldsight.arrays import Bools, Ints
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.dataset.lookalikes import find_links
@@ -40,26 +40,39 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Ties:
-    """Pairs of rows, each (m, 2), from the firmest kind to the loosest."""
+    """What ties rows together, from the firmest kind to the loosest. Each is (m, 2)."""
 
-    stated: Ints
-    identical: Ints  # the same bytes or the same pixels
-    copies: Ints  # one photo, edited
-    shots: Ints  # one object or scene, photographed again
-    doubtful: Ints = field(
-        default_factory=lambda: np.empty((0, 2), np.int64)
-    )  # reported, but they tie nothing
+    memberships: Ints  # a row, and a stated group that it is in
+    contents: Ints  # a row, and a number that all rows with its pixels share
+    copies: Ints  # two rows that are one photo, edited
+    shots: Ints  # two rows that are one object or scene, photographed again
+    doubtful: Ints  # two rows whose resemblance is reported, but ties nothing
+
+    @property
+    def stated(self) -> Ints:
+        return self.memberships[:, 0][links_within(self.memberships[:, 1])]
+
+    @property
+    def identical(self) -> Ints:
+        return self.contents[:, 0][links_within(self.contents[:, 1])]
 
     @property
     def firm(self) -> list[Ints]:
         return [self.stated, self.identical, self.copies]
 
     @property
-    def every(self) -> Ints:
-        return np.concatenate([*self.firm, self.shots])
+    def every(self) -> list[Ints]:
+        return [*self.firm, self.shots]
 
     def groups(self, rows: int) -> Ints:
-        return components(rows, [self.every])
+        return components(rows, self.every)
+
+    def among(self, rows: Bools) -> "Ties":
+        """As if the other rows did not exist. Members of a group stay tied, whichever of them are left."""
+        return Ties(
+            *(members[rows[members[:, 0]]] for members in (self.memberships, self.contents)),
+            *(pairs[rows[pairs].all(axis=1)] for pairs in (self.copies, self.shots, self.doubtful)),
+        )
 
 
 def stated_keys(dataset: Dataset, grouping: Grouping, *, strict: bool = True) -> tuple[Keys, list[Finding]]:
@@ -83,16 +96,16 @@ def stated_keys(dataset: Dataset, grouping: Grouping, *, strict: bool = True) ->
 def find_ties(records: NDArray[Any], keys: Keys, *, infer: bool, cache: Path | None) -> Ties:
     owners = np.repeat(np.arange(len(keys)), [len(found) for found in keys])
     flat = pl.Series([key for found in keys for key in found], dtype=pl.String)
-    stated = owners[links_within(flat.rank("dense").cast(pl.Int64).to_numpy())]
+    memberships = np.column_stack([owners, flat.rank("dense").cast(pl.Int64).to_numpy()])
     pixels = renumbered(records["pixel_hash"])
-    copies: Ints = np.empty((0, 2), np.int64)
-    shots = copies
+    none: Ints = np.empty((0, 2), np.int64)
+    copies, shots = none, none
     if infer:
         copies, shots = _look_alikes(
             records, np.unique(pixels, return_index=True)[1], Cache(cache, CACHE_NAME)
         )
-    ties = Ties(stated, links_within(pixels), copies, shots)
-    return _without_chains(ties, len(keys)) if len(stated) else ties
+    ties = Ties(memberships, np.column_stack([np.arange(len(keys)), pixels]), copies, shots, none)
+    return _without_chains(ties, len(keys)) if len(memberships) else ties
 
 
 def _without_chains(ties: Ties, rows: int) -> Ties:

@@ -60,29 +60,30 @@ def split_dataset(
     if restarted:
         stored, before = {}, np.full(len(dataset), FREE, object)
     supplied = {side for side in HELD_OUT_SHARES if (stated[usable] == side).any()}
-    is_supplied = usable & np.isin(stated, list(HELD_OUT_SHARES))
-    sides = np.where(is_supplied & (before == FREE), stated, before)
-    own_keys = [(*found, f"id={name}") for found, name in zip(keys, dataset["id"], strict=True)]
-
-    new = usable & (sides == FREE)
-    clusters = components(len(dataset), [_among(ties.every, new)])
-    neighbours = _neighbouring_sides(clusters, new, sides, stated, supplied, ties)
-    present = set(hashes)
-    departed = defaultdict(set)
-    for content, placement in stored.items():
-        for key in placement.keys if content not in present else ():
-            departed[key].add(placement.side)
+    # An image that the user newly holds out would leak, if it is firmly tied to another side.
+    newly_held = usable & (before == FREE) & np.isin(stated, list(HELD_OUT_SHARES))
     bridging = np.zeros(len(dataset), bool)
-    for row in np.flatnonzero(new) if departed else ():
-        neighbours[clusters[row]].update(*(departed.get(key, ()) for key in own_keys[row]))
-    for row in np.flatnonzero(new):
-        near = neighbours.get(clusters[row], set())
+    for row, near in _neighbouring_sides(newly_held, before, ties, ties.copies).items():
+        bridging[row] = near != {stated[row]}
+    sides = np.where(newly_held & ~bridging, stated, before)
+
+    new = usable & (sides == FREE) & ~bridging
+    clusters = ties.among(new).groups(len(dataset))
+    own_keys = [(*found, f"id={name}") for found, name in zip(keys, dataset["id"], strict=True)]
+    firm = _neighbouring_sides(new, sides, ties, ties.copies)
+    loose = _neighbouring_sides(new, sides, ties, ties.shots)
+    departed = _sides_of_departed(stored, set(hashes))
+    neighbours: dict[int, set[str]] = defaultdict(set)
+    for row in np.flatnonzero(new).tolist():
+        resembled = loose.get(row, set()).union(*(departed.get(key, ()) for key in own_keys[row]))
+        # A mere resemblance does not overrule the split that the user supplied; it is reported.
+        neighbours[clusters[row]] |= firm.get(row, set()) | (
+            resembled - supplied if stated[row] == TRAIN else resembled
+        )
+    for row in np.flatnonzero(new).tolist():
+        near = neighbours[clusters[row]]
         bridging[row] = len(near) > 1 or (stated[row] == TRAIN and bool(near & supplied))
-        if len(near) == 1 and not bridging[row]:
-            sides[row] = next(iter(near))
-    # An image that the user newly holds out, but whose group has been trained on, would leak too.
-    trained = components(len(dataset), ties.firm)
-    bridging |= is_supplied & (before == FREE) & np.isin(trained, trained[before == TRAIN])
+        sides[row] = next(iter(near), FREE)
     sides[bridging | ~usable] = ASIDE
     findings += about_images(
         "links_two_sides", "set aside, as each ties two sides of the split together", dataset.ids(bridging)
@@ -94,8 +95,9 @@ def split_dataset(
         stored = {h: Placement(RETIRED, p.keys) if p.side == TEST else p for h, p in stored.items()}
     _deal_free(sides, dataset.labels().codes, clusters, stated, supplied, seed)
     findings += _suspected(dataset, ties, sides)
-    every = ties.every
-    groups = components(len(dataset), [every[sides[every[:, 0]] == sides[every[:, 1]]]])
+    groups = components(
+        len(dataset), [pairs for side in set(sides) for pairs in ties.among(sides == side).every]
+    )
     placed = {hashes[row]: Placement(sides[row], own_keys[row]) for row in np.flatnonzero(sides != ASIDE)}
     return Split(
         dataset.with_columns(split=sides.tolist(), group=renumbered(groups)),
@@ -111,10 +113,6 @@ def under_two_labels(dataset: Dataset) -> Bools:
 
 def _column(dataset: Dataset, name: str) -> Sides:
     return np.array(dataset.frame[name].fill_null(FREE).to_list(), object)
-
-
-def _among(pairs: Ints, rows: Bools) -> Ints:
-    return pairs[rows[pairs].all(axis=1)]
 
 
 def _usable(dataset: Dataset, ties: Ties, stated: Sides) -> tuple[Bools, list[Finding]]:
@@ -149,27 +147,37 @@ def _cannot_stand(before: Sides, stated: Sides, ties: Ties) -> bool:
     moved = np.isin(stated, list(HELD_OUT_SHARES)) & (stated != current)
     for side in HELD_OUT_SHARES:
         moved |= (stated == TRAIN) & (current == side) & (stated == side).any()
-    groups = components(len(before), [ties.stated])
+    groups = components(len(before), [ties.among(placed).stated])
     sides_by_group = set(zip(groups[placed].tolist(), current[placed], strict=True))
     return bool((moved & placed).any()) or len(sides_by_group) > len(set(groups[placed].tolist()))
 
 
-def _neighbouring_sides(
-    clusters: Ints, new: Bools, sides: Sides, stated: Sides, supplied: set[str], ties: Ties
-) -> dict[int, set[str]]:
-    """For each cluster of new images, the sides that it is tied to."""
-    neighbours: dict[int, set[str]] = defaultdict(set)
-    firm = components(len(new), ties.firm)
-    by_group = defaultdict(set)
-    for group, side in zip(firm[sides != FREE].tolist(), sides[sides != FREE], strict=True):
-        by_group[group].add(side)
-    for row in np.flatnonzero(new):
-        neighbours[int(clusters[row])] |= by_group.get(firm[row], set())
-    for row, other in np.concatenate([ties.shots, ties.shots[:, ::-1]]).tolist():
-        # A mere resemblance does not overrule the split that the user supplied; it is reported.
-        if new[row] and sides[other] != FREE and not (stated[row] == TRAIN and sides[other] in supplied):
-            neighbours[int(clusters[row])].add(sides[other])
+def _neighbouring_sides(rows: Bools, sides: Sides, ties: Ties, pairs: Ints) -> dict[int, set[str]]:
+    """The sides that each of the rows touches, through a stated group, the same pixels, or one of the
+    pairs.
+    """
+    neighbours = defaultdict(set)
+    placed = sides != FREE
+    for members in (ties.memberships, ties.contents):
+        by_code = defaultdict(set)
+        for row, code in members[placed[members[:, 0]]].tolist():
+            by_code[code].add(sides[row])
+        for row, code in members[rows[members[:, 0]]].tolist():
+            if code in by_code:
+                neighbours[row].update(by_code[code])
+    both_ways = np.concatenate([pairs, pairs[:, ::-1]])
+    for row, other in both_ways[rows[both_ways[:, 0]] & placed[both_ways[:, 1]]].tolist():
+        neighbours[row].add(sides[other])
     return neighbours
+
+
+def _sides_of_departed(stored: Mapping[str, Placement], present: set[str]) -> dict[str, set[str]]:
+    """A deleted or edited image still holds its group, and its name, to its side."""
+    departed = defaultdict(set)
+    for content, placement in stored.items():
+        for key in placement.keys if content not in present else ():
+            departed[key].add(placement.side)
+    return departed
 
 
 def _deal_free(
@@ -191,7 +199,8 @@ def _deal_free(
 
 
 def _suspected(dataset: Dataset, ties: Ties, sides: Sides) -> list[Finding]:
-    pairs = _among(np.concatenate([ties.copies, ties.shots, ties.doubtful]), sides != ASIDE)
+    used = ties.among(sides != ASIDE)
+    pairs = np.concatenate([used.copies, used.shots, used.doubtful])
     crossing = np.unique(pairs[sides[pairs[:, 0]] != sides[pairs[:, 1]]])
     held_out = crossing[np.isin(sides[crossing], list(HELD_OUT_SHARES))]
     advice = "If they show the same objects, the score is too high; fieldsight audit shows them."

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import statistics
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -80,8 +81,11 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
     projection, problem = pose(train, extractor, 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO), seed)
     announce("Choosing the head in group folds")
     head = choose_head(problem, IMBALANCE[imbalance])
-    recalls = [macro_recall(head, problem, power) for power in POWERS]
-    power = POWERS[int(np.argmax([recall or 0 for recall in recalls]))]
+    recalls = [macro_recall(head, problem, power) or 0 for power in POWERS]
+    # Where the folds cannot tell powers apart, the middle one leaves most margin on both sides.
+    power = statistics.median_high(
+        power for power, recall in zip(POWERS, recalls, strict=True) if recall == max(recalls)
+    )
     summary = Summary(
         {**asdict(head.recipe), "power": power},
         tuple((problem.shares**-power).tolist()),

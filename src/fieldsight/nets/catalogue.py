@@ -24,7 +24,7 @@ class Backbone:
     """A timm network that turns an image into the mean and maximum of many layers' activations."""
 
     name: str = DEFAULT_BACKBONE
-    size: int = 224
+    size: int = 208  # the largest that keeps predict above twice its fastest peer; see docs/benchmarks.md
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.]*", self.name, re.ASCII):

@@ -35,7 +35,9 @@ def pretrained(name: str, size: int) -> torch.nn.Module:
 
 
 def _refuse(name: str, known: list[str]) -> str:
-    close = ", ".join(difflib.get_close_matches(name, known, cutoff=0.3))
+    close = ", ".join(
+        difflib.get_close_matches(name, sorted({full.split(".")[0] for full in known}), 5, cutoff=0.3)
+    )
     raise FieldsightError(
         f'--backbone: timm has no pretrained network "{name}". The nearest names are {close}.'
     )

@@ -59,7 +59,7 @@ def _read_file(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) ->
         if kind == "parquet":
             return pl.read_parquet(path, glob=False), 1
         if kind == "xlsx":
-            return _read_workbook(path, keys)
+            return _read_workbook(path, keys, is_numeric)
         if kind == "jsonl":
             return _read_json_lines(path), 1
         return _read_delimited(path, keys, is_numeric)
@@ -157,7 +157,7 @@ def _tidied(path: Path, separator: str, header_row: int, width: int) -> bytes:
     return tidy.getvalue().encode()
 
 
-def _read_workbook(path: Path, keys: set[str]) -> tuple[pl.DataFrame, int]:
+def _read_workbook(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) -> tuple[pl.DataFrame, int]:
     import fastexcel
 
     try:
@@ -181,7 +181,16 @@ def _read_workbook(path: Path, keys: set[str]) -> tuple[pl.DataFrame, int]:
     chosen = named[0] if named else max(tops, key=lambda name: sheets[name].height)
     header_row = _find_header(tops[chosen], keys)[1]
     frame = sheets[chosen].slice(header_row + 1)
-    frame.columns = _column_names(tops[chosen][header_row], path)
+    names = dict(zip(frame.columns, _column_names(tops[chosen][header_row], path), strict=True))
+    if frame.height and any(map(is_numeric, names.values())):
+        # As text, a number keeps only nine decimals.
+        typed = workbook.load_sheet(
+            chosen, header_row=None, skip_rows=header_row + 1, schema_sample_rows=None
+        )
+        frame = frame.with_columns(
+            s for s in typed.to_polars() if s.dtype.is_float() and is_numeric(names[s.name])
+        )
+    frame = frame.rename(names)
     return frame, header_row + 2
 
 

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from fieldsight.dataset.adequacy import PartSize, part_sizes
+from fieldsight.dataset.adequacy import part_sizes
+from fieldsight.dataset.dataset import PartSize
 from fieldsight.findings import Finding
 from fieldsight.project.intake import take_in
 from fieldsight.project.models import DEFAULT_PROJECT

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fieldsight.dataset.adequacy import PartSize
+from fieldsight.dataset.dataset import PartSize
 from fieldsight.evaluation.results import Evaluation
 from fieldsight.findings import Finding
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fieldsight.dataset.adequacy import PartSize, part_sizes
-from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION, Dataset
+from fieldsight.dataset.adequacy import part_sizes
+from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION, Dataset, PartSize
 from fieldsight.dataset.grouping import stated_keys
 from fieldsight.dataset.reading import Source, Surveyed
 from fieldsight.decision.choose_policy import choose_policy

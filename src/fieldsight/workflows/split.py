@@ -2,7 +2,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Unpack
 
-from fieldsight.dataset.adequacy import PartSize, class_counts, part_sizes
+from fieldsight.dataset.adequacy import class_counts, part_sizes
+from fieldsight.dataset.dataset import PartSize
 from fieldsight.findings import Finding
 from fieldsight.project.intake import UnrelatedDataError, take_in
 from fieldsight.project.models import DEFAULT_PROJECT

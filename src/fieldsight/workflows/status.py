@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from fieldsight.dataset.adequacy import PartSize, class_counts, part_sizes
-from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST
+from fieldsight.dataset.adequacy import class_counts, part_sizes
+from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, PartSize
 from fieldsight.errors import FieldsightError
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
