@@ -3,12 +3,12 @@
 import hashlib
 import io
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from fieldsight.arrays import Floats, Ints
+from fieldsight.arrays import Floats
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.decision.calibrator import Calibrator
@@ -90,7 +90,7 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
         {**asdict(head.recipe), "power": power},
         tuple((problem.shares**-power).tolist()),
         macro_recall(head, problem, power),
-        naive_recall(head, problem, groups, power, seed),
+        naive_recall(head, problem, power, seed),
     )
     graph = classifier_graph(extractor.graph, projection, problem.images[problem.centres, 0], head)
     classifier = Classifier(
@@ -109,7 +109,9 @@ def pose(images: Dataset, extractor: Extractor, views: int, seed: int) -> tuple[
     turn = np.arange(len(images)) - np.searchsorted(labels[by_class], labels[by_class])
     centres = np.sort(by_class[np.argsort(turn, kind="stable")[:MAX_CENTRES]])
     projection, embedded = embed(extractor, images, centres, views)
-    return projection, Problem(embedded, labels, group_folds(labels, images.groups, FOLDS, seed), centres)
+    return projection, Problem(
+        embedded, labels, images.groups, group_folds(labels, images.groups, FOLDS, seed), centres
+    )
 
 
 def macro_recall(head: Head, problem: Problem, power: float) -> float | None:
@@ -120,12 +122,14 @@ def macro_recall(head: Head, problem: Problem, power: float) -> float | None:
     return float(np.average(choice == labels, weights=1 / np.bincount(labels)[labels]))
 
 
-def naive_recall(head: Head, problem: Problem, groups: Ints, power: float, seed: int) -> float | None:
-    if len(np.unique(groups)) == len(groups):
+def naive_recall(head: Head, problem: Problem, power: float, seed: int) -> float | None:
+    alone = np.arange(len(problem.groups))
+    if len(np.unique(problem.groups)) == len(alone):
         return None
-    folds = group_folds(problem.labels, np.arange(len(groups)), FOLDS, seed)
-    naive = Problem(problem.images, problem.labels, folds, problem.centres)
-    return macro_recall(fit_head(naive, head.recipe, (head.recipe.ridge,)), naive, power)
+    naive = replace(problem, groups=alone, folds=group_folds(problem.labels, alone, FOLDS, seed))
+    return macro_recall(
+        fit_head(naive, replace(head.recipe, group_effect=0), (head.recipe.ridge,)), naive, power
+    )
 
 
 def _packed(classifier: Classifier) -> bytes:

@@ -5,11 +5,14 @@ normal equations are summed once, and a fit without that fold subtracts its shar
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg
 
 from fieldsight.arrays import Bools, Floats, Ints
+from fieldsight.methods.link import fit_link
 from fieldsight.runtime.embedding import Embedded
 
 FOLDS = 5
@@ -23,6 +26,10 @@ class Recipe:
     weighted: bool = True  # every class weighs the same in training
     views: int = 1  # 4 adds the flipped copies
     ridge: float = RIDGES[1]
+    # The variance of an offset of each group's own, over that of one image. With it the head learns what
+    # tells classes apart within a batch, rather than which batches are bad: three points of AUROC in the
+    # solar cells' folds.
+    group_effect: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Head:
 class Problem:
     images: Embedded  # (images, views)
     labels: Ints  # every class occurs
+    groups: Ints
     folds: Ints
     centres: Ints  # rows of `images`
 
@@ -47,108 +55,131 @@ class Problem:
     def shares(self) -> Floats:
         return np.bincount(self.labels) / len(self.labels)
 
+    @property
+    def mixed_share(self) -> float:
+        """The share of images whose group holds more than one class."""
+        classes = len(self.shares)
+        kinds = np.bincount(np.unique(self.groups * classes + self.labels) // classes)
+        return float(np.mean(kinds[self.groups] > 1))
+
+
+@dataclass(frozen=True)
+class Equations:
+    """Sums over some images: the normal equations, and the total similarity to each centre."""
+
+    gram: Floats
+    moments: Floats
+    similarity: Floats
+    images: int
+
+    def combined(self, other: "Equations", sign: int = 1) -> "Equations":
+        return Equations(
+            *(
+                mine + sign * theirs
+                for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
+            )
+        )
+
+    def on(self, centres: Ints) -> "Equations":
+        return Equations(
+            self.gram[np.ix_(centres, centres)], self.moments[centres], self.similarity[centres], self.images
+        )
+
+    def solve(self, penalty: Floats, ridge: float) -> tuple[Floats, Floats]:
+        """Coefficients, and the offsets that centre their scores on these images, so that all fits agree."""
+        system = self.gram + ridge * penalty
+        # The jitter covers identical images, and rounding in the single-precision distances.
+        system[np.diag_indices_from(system)] += ridge * 1e-3
+        factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        coefficients = linalg.cho_solve(factor, self.moments, check_finite=False)
+        return coefficients, -self.similarity @ coefficients / self.images
+
 
 def choose_head(problem: Problem, weighted: bool | None) -> Head:
     """Change one setting at a time, and keep the change where the folds' loss falls."""
     views = problem.images.norms.shape[1]
     best = fit_head(problem, Recipe(weighted=weighted is not False, views=views), RIDGES)
-    changes: list[dict[str, float | bool]] = [{"sharpness": 1.0}, {"sharpness": 0.2}]
+
+    def attempt(ridges: tuple[float, ...] = (), **change: Any) -> bool:
+        nonlocal best
+        head = fit_head(problem, replace(best.recipe, **change), ridges or (best.recipe.ridge,))
+        best = min(best, head, key=lambda found: found.loss)
+        return best is head
+
+    if problem.mixed_share > 0.2 and attempt(RIDGES, group_effect=1.0):
+        attempt(group_effect=20.0)
     if views > 1:
-        changes.insert(0, {"views": 1})
+        attempt(views=1)
+    if not attempt(sharpness=1.0):
+        attempt(sharpness=0.2)
     if weighted is None and problem.shares.max() > 1.2 * problem.shares.min():
-        changes.append({"weighted": False})
-    for change in changes:
-        if change.get("sharpness") == 0.2 and best.recipe.sharpness != Recipe.sharpness:
-            continue
-        recipe = replace(best.recipe, **change)  # type: ignore[arg-type]
-        best = min(best, fit_head(problem, recipe, (recipe.ridge,)), key=lambda head: head.loss)
+        attempt(weighted=False)
     return best
 
 
 def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Head:
     """The head with the best of these ridges."""
-    labels, shares = problem.labels, problem.shares
-    centres = problem.images[problem.centres, 0]
-    class_weights = 1 / (shares * len(shares)) if recipe.weighted else np.ones(len(shares))
-    prior = shares * class_weights
-    among_centres = np.exp(-recipe.sharpness * centres.distances(centres), dtype=float)
+    labels, centres = problem.labels, problem.images[problem.centres, 0]
+    penalty = np.exp(-recipe.sharpness * centres.distances(centres), dtype=float)
     members = [np.flatnonzero(problem.folds == fold) for fold in np.unique(problem.folds)]
-
-    def normal_equations(rows: Ints) -> tuple[Floats, Floats]:
-        gram, moments = np.zeros_like(among_centres), np.zeros((len(among_centres), len(shares)))
-        for block in np.array_split(rows, 1 + len(rows) * recipe.views // BLOCK):
-            roots = np.sqrt(class_weights[labels[block]] / recipe.views).repeat(recipe.views)[:, None]
-            distances = problem.images[block, : recipe.views].distances(centres).reshape(len(roots), -1)
-            similar = np.exp(-recipe.sharpness * distances) * roots
-            targets = (labels[block, None] == np.arange(len(shares))).repeat(recipe.views, axis=0) - prior
-            gram += similar.T @ similar
-            moments += similar.T @ (targets * roots)
-        return gram, moments
-
-    def solve(gram: Floats, moments: Floats, penalty: Floats, ridge: float) -> Floats:
-        system = gram + ridge * penalty
-        # The jitter covers identical images, and rounding in the single-precision distances.
-        system[np.diag_indices_from(system)] += ridge * 1e-3
-        return linalg.cho_solve(
-            linalg.cho_factor(system.T, overwrite_a=True, check_finite=False), moments, check_finite=False
-        )
-
-    by_fold = [normal_equations(rows) for rows in members]
-    gram, moments = (np.sum([equations[part] for equations in by_fold], axis=0) for part in (0, 1))
-    scores = np.zeros((len(ridges), len(labels), len(shares)))
+    by_fold = [_equations(problem, recipe, rows) for rows in members]
+    whole = reduce(Equations.combined, by_fold)
+    scores = np.zeros((len(ridges), len(labels), len(problem.shares)))
     novelty, scored = np.zeros(len(labels)), np.zeros(len(labels), bool)
-    for rows, (own_gram, own_moments) in zip(members, by_fold, strict=True):
+    for rows, own in zip(members, by_fold, strict=True):
         kept = np.flatnonzero(problem.folds[problem.centres] != problem.folds[rows[0]])
         if not len(kept):
             continue
-        square = np.ix_(kept, kept)
-        others = ((gram - own_gram)[square], (moments - own_moments)[kept], among_centres[square])
-        solutions = np.array([solve(*others, ridge) for ridge in ridges])
+        others, among_kept = whole.combined(own, -1).on(kept), penalty[np.ix_(kept, kept)]
+        coefficients, offsets = map(
+            np.array, zip(*(others.solve(among_kept, ridge) for ridge in ridges), strict=True)
+        )
         for block in np.array_split(rows, 1 + len(rows) // BLOCK):
             distances = problem.images[block, 0].distances(centres[kept])
-            scores[:, block], novelty[block] = (
-                np.exp(-recipe.sharpness * distances) @ solutions,
-                distances.min(axis=1),
-            )
+            scores[:, block] = np.exp(-recipe.sharpness * distances) @ coefficients + offsets[:, None]
+            novelty[block] = distances.min(axis=1)
         scored[rows] = np.isin(labels[rows], np.delete(labels, rows))
 
-    links = [_fit_link(fold_scores[scored], labels[scored], shares) for fold_scores in scores]
-    best = int(np.argmin([loss for _, _, loss in links]))
-    slope, bias, loss = links[best]
-    coefficients = slope * solve(gram, moments, among_centres, ridges[best])
+    links = [fit_link(fold_scores[scored], labels[scored], problem.shares) for fold_scores in scores]
+    best = int(np.argmin([link.loss for link in links]))
+    link, (coefficients, offsets) = links[best], whole.solve(penalty, ridges[best])
     return Head(
         replace(recipe, ridge=ridges[best]),
-        coefficients,
-        bias,
-        slope * scores[best] + bias,
+        link.slope * coefficients,
+        link(offsets),
+        link(scores[best]),
         novelty,
         scored,
-        loss,
+        link.loss,
     )
 
 
-def _fit_link(scores: Floats, labels: Ints, shares: Floats) -> tuple[float, Floats, float]:
-    """A slope and biases that make out-of-fold scores logits at the natural prevalence, and their loss.
-
-    The biases undo the shift that class weights cause, which no temperature could.
-    """
-    rows, classes = scores.shape
-    start = np.append(1.5, np.log(shares))
-    if not rows:
-        return float(np.exp(start[0])), start[1:], 0.0
-    # Half a row of doubt keeps the slope finite where the folds make no error.
-    doubt = 0.5 / (rows + 1)
-    targets = (labels[:, None] == np.arange(classes)) * (1 - doubt) + doubt * shares
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        slope, pull = np.exp(parameters[0]), 0.1 * (parameters - start)
-        logs = special.log_softmax(slope * scores + parameters[1:], axis=1)
-        residuals = np.exp(logs) - targets
-        gradient = np.append(slope * np.vdot(residuals, scores), residuals.sum(axis=0)) + pull
-        return float(pull @ (parameters - start) / 2 - np.vdot(targets, logs)) / rows, gradient / rows
-
-    limits = [(-3, 5)] + [(None, None)] * classes
-    fitted = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits).x
-    slope, bias = float(np.exp(fitted[0])), fitted[1:]
-    balanced = special.log_softmax(slope * scores + bias - np.log(shares), axis=1)[np.arange(rows), labels]
-    return slope, bias, float(-np.average(balanced, weights=1 / np.bincount(labels)[labels]))
+def _equations(problem: Problem, recipe: Recipe, rows: Ints) -> Equations:
+    centres, shares = problem.images[problem.centres, 0], problem.shares
+    class_weights = 1 / (shares * len(shares)) if recipe.weighted else np.ones(len(shares))
+    count = len(problem.centres)
+    gram, moments, similarity = np.zeros((count, count)), np.zeros((count, len(shares))), np.zeros(count)
+    rows = rows[np.argsort(problem.groups[rows], kind="stable")]
+    # A group that straddles two blocks gets two offsets, which only weakens the remedy a little.
+    for block in np.array_split(rows, 1 + len(rows) * recipe.views // BLOCK):
+        similar = np.exp(
+            -recipe.sharpness * problem.images[block, : recipe.views].distances(centres), dtype=float
+        )
+        similarity += similar[:, 0].sum(axis=0)
+        weights = class_weights[problem.labels[block], None]
+        targets = (problem.labels[block, None] == np.arange(len(shares))) - shares * class_weights
+        weighted = weights * similar.mean(axis=1)
+        similar *= np.sqrt(weights / recipe.views)[:, :, None]
+        flat = similar.reshape(-1, count)
+        gram += flat.T @ flat
+        moments += weighted.T @ targets
+        if recipe.group_effect:
+            # Woodbury's identity takes each group's offset out of the equations.
+            starts = np.unique(problem.groups[block], return_index=True)[1]
+            totals, pulls, sizes = (
+                np.add.reduceat(part, starts) for part in (weighted, weights * targets, weights)
+            )
+            shrunk = totals / (1 / recipe.group_effect + sizes)
+            gram -= shrunk.T @ totals
+            moments -= shrunk.T @ pulls
+    return Equations(gram, moments, similarity, len(rows))

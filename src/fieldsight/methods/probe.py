@@ -42,7 +42,5 @@ def probe(images: Surveyed, cache: Path | None, max_megapixels: float, seed: int
     )
     findings = []
     if len(classes) > 1:
-        findings = naive_findings(
-            macro_recall(head, problem, 1), naive_recall(head, problem, dataset.groups, 1, seed)
-        )
+        findings = naive_findings(macro_recall(head, problem, 1), naive_recall(head, problem, 1, seed))
     return Probe(scored, rows.take(scored), head.fold_novelty, findings)
