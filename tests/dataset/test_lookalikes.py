@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from fieldsight.dataset.lookalikes import Links, find_links
-from fieldsight.dataset.pruning import components
 from fieldsight.images.signature import SIGNATURE_SHAPE, SOURCE_SIDE, signature
+from fieldsight.stats.components import components
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are absent")
@@ -66,7 +66,7 @@ def link_files(paths: Sequence[Path]) -> Links:
 
 
 def groups(links: Links, count: int) -> np.ndarray:
-    return components(count, np.concatenate([links.copies, links.shots]))
+    return components(count, [links.copies, links.shots])
 
 
 def group_sizes(links: Links, count: int) -> list[int]:

@@ -152,6 +152,15 @@ def test_unrelated_data_is_refused_but_can_be_added_or_sealed():
     assert Counter(after.values()) == {"train": 41, "validation": 8, "retired": 12, "test": 5}
 
 
+def test_an_added_flat_folder_joins_the_class_that_it_names_or_is_refused():
+    split(make_folder(Path("d"), {"crack": 5, "spot": 5}), project="p")
+    make_folder(Path("more"), {"spot": 3, "tuesday": 3}, start=100)
+    add("more/spot", project="p")
+    assert sum(status(project="p").classes["spot"].values()) == 8
+    with pytest.raises(FieldsightError, match="no class folders"):
+        add("more/tuesday", project="p")
+
+
 def test_moved_data_keeps_its_sides():
     before = split(make_folder(Path("d"), {"good": 20, "spot": 20}), project="p")
     Path("d").rename("elsewhere")

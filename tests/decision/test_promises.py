@@ -7,7 +7,9 @@ from fieldsight import FieldsightError, evaluate
 from fieldsight.decision.choose_policy import choose_policy
 from fieldsight.decision.decide import decided
 from fieldsight.decision.goal import Goal
+from fieldsight.methods.kernel_head import Problem, Recipe, fit_head
 from fieldsight.predictions.labelled import LabelledPredictions
+from fieldsight.runtime.embedding import Embedded
 
 
 def scores(seed, good, bad, separation=2.0):
@@ -164,3 +166,28 @@ def test_bad_goals_are_refused(goal, cause):
 def test_a_goal_needs_a_validation_table():
     with pytest.raises(FieldsightError, match="--validation"):
         evaluate(scores(0, 50, 50), positive="bad", catch=0.9)
+
+
+def test_cross_fitted_evidence_keeps_the_promise_for_the_final_head():
+    rng, held = np.random.default_rng(0), []
+
+    def draw(labels):
+        points = rng.normal(0.5 * labels[:, None], 1, (len(labels), 8)) / 3
+        return Embedded(points[:, None], (points**2).sum(axis=1)[:, None])
+
+    labels, rows = np.arange(170) % 2, np.arange(150)
+    for _ in range(300):
+        images, field = draw(labels), draw(np.ones(2000))
+        head = fit_head(Problem(images[rows], labels[rows], rows, rows % 5, rows), Recipe(), (0.3,))
+        held_out, new = (
+            np.exp(-0.5 * part[:, 0].distances(images[rows, 0])) @ head.coefficients + head.bias
+            for part in (images[150:], field)
+        )
+        probabilities = special.softmax(np.concatenate([held_out, head.fold_logits]), axis=1)
+        evidence = LabelledPredictions(
+            ("good", "bad"), labels, np.arange(170), normal=0, probabilities=probabilities
+        )
+        policy = choose_policy(evidence, Goal(catch=0.9), held_out=20)[0]
+        assert policy.promises[0].cross_fitted
+        held.append(np.mean(policy.choose(special.softmax(new, axis=1)) == 1) >= 0.9)
+    assert np.mean(held) >= 0.95 - 0.025

@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 from helpers import DATA, needs_data, photo, save
@@ -8,7 +9,7 @@ from PIL import Image
 from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.decode import decode, decode_mask
 from fieldsight.images.formats import image_files
-from fieldsight.images.preprocess import Preprocess, parse_region, training_range
+from fieldsight.images.preprocess import Preprocess, extremes, parse_region, training_range
 
 PREPROCESS = Preprocess(64, 64)
 
@@ -39,6 +40,21 @@ def test_a_deep_ramp_survives_under_one_rule(bits):
     )
     assert np.array_equal(preprocess(encoded(Image.fromarray(ramp), "PNG"))[0, :, 0], np.arange(256))
     assert preprocess(encoded(Image.fromarray(ramp // 2), "PNG")).max() == 127
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_twelve_bit_colour_keeps_its_levels(suffix):
+    pixels = photo(0).astype(np.uint16) * 16
+    content = cv2.imencode(suffix, pixels[:, :, ::-1])[1].tobytes()
+    assert np.array_equal(decode(content).pixels, pixels)
+    assert np.array_equal(PREPROCESS(content), PREPROCESS(pixels))
+
+
+def test_a_narrow_band_with_a_hot_pixel_is_spread_out():
+    thermal = np.tile(np.arange(7000, 7256, dtype=np.uint16), (256, 1))
+    thermal[5, 5] = 65535
+    preprocess = Preprocess(256, 256, value_range=training_range(np.array([extremes(thermal)])))
+    assert len(np.unique(preprocess(thermal))) > 200
 
 
 def test_what_lies_under_alpha_zero_does_not_count():

@@ -10,8 +10,9 @@ from fieldsight.dataset.dataset import Dataset
 from fieldsight.dataset.reading import Surveyed
 from fieldsight.findings import Finding, counted, some_of
 from fieldsight.stats.components import renumbered
-from fieldsight.stats.estimates import Estimate, shares
+from fieldsight.stats.estimates import Estimate
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
+from fieldsight.stats.shares import shares
 from fieldsight.stats.stratify import group_folds
 from fieldsight.tables.categories import conditions
 

@@ -10,8 +10,9 @@ from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted
 from fieldsight.names import name_key
 from fieldsight.stats.components import components, links_within
-from fieldsight.stats.estimates import Estimate, share
+from fieldsight.stats.estimates import Estimate
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
+from fieldsight.stats.shares import share
 from fieldsight.storage import shown
 from fieldsight.tables.grouping import group_codes
 from fieldsight.tables.read import TableSource, read_table

@@ -20,9 +20,7 @@ LOG_EVERY_SECONDS = 5.0
 
 
 def run(context: typer.Context, *unused: str) -> None:
-    """Call the command's function with its parameters, less those that it has no use for, and show the
-    result.
-    """
+    """Call the command's function with its parameters, less the unused ones, and show the result."""
     name = str(context.info_name)
     given = {key: value for key, value in context.params.items() if key not in ("json", *unused)}
     with guarded():

@@ -14,6 +14,7 @@ from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.dataset.lookalikes import find_links
 from fieldsight.findings import Finding, about_images
+from fieldsight.images.signature import SignatureList
 from fieldsight.progress import announce
 from fieldsight.stats.components import components, links_within, renumbered
 from fieldsight.tables.grouping import folded, pattern_groups
@@ -124,7 +125,8 @@ def _look_alikes(records: NDArray[Any], distinct: Ints, cache: Cache) -> tuple[I
     found = [np.frombuffer(value, np.int64).reshape(-1, 2) for _, value in cache.read(keys)]
     if len(found) < len(keys):
         announce("Finding copies and repeated shots")
-        links = find_links(*(records[name][distinct] for name in ("signature", "size", "time")))
+        chosen = records[distinct]
+        links = find_links(SignatureList(chosen["signature"]), chosen["size"], chosen["time"])
         found = [links.copies, links.shots]
         cache.write(zip(keys, (pairs.astype(np.int64).tobytes() for pairs in found), strict=True))
     return distinct[found[0]], distinct[found[1]]

@@ -8,8 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.dataset.neighbours import consecutive_pairs, describe, find_candidates
-from fieldsight.dataset.pruning import DOMINANT_SHARE, Graph, components, group_sizes, prune
+from fieldsight.dataset.pruning import DOMINANT_SHARE, Graph, group_sizes, prune
 from fieldsight.images.comparison import Comparison, compare, outline
+from fieldsight.images.signature import Signatures
+from fieldsight.stats.components import components
 
 # Texture correlation that links a pair: 98% of the compared shots of one tile pass.
 SAME_OBJECT = 0.55
@@ -52,7 +54,7 @@ class Links:
     """Repeated shots of one object, or frames of one burst or video."""
 
 
-def find_links(signatures: NDArray[np.uint8], sizes: NDArray[np.int64], times: NDArray[np.float64]) -> Links:
+def find_links(signatures: Signatures, sizes: NDArray[np.int64], times: NDArray[np.float64]) -> Links:
     """Link images that must stay on one side of a split; connected components of the links are groups.
 
     `sizes` is (n, 2), each original's width and height. `times` is in seconds, NaN where unknown.
@@ -74,7 +76,7 @@ def find_links(signatures: NDArray[np.uint8], sizes: NDArray[np.int64], times: N
     copies, faithful = _find_copies(sizes, pairs, scores)
     in_burst = np.abs(times[pairs[:, 0]] - times[pairs[:, 1]]) <= BURST_SECONDS
     in_burst &= scores.shapes >= BURST_SHAPES
-    run_lengths = group_sizes(components(len(times), consecutive))
+    run_lengths = group_sizes(components(len(times), [consecutive]))
     bursts = np.where(in_burst, run_lengths[pairs[:, 0]], np.inf)
 
     linked = np.flatnonzero(copies | same_scene | in_burst | (scores.texture >= SAME_OBJECT))

@@ -20,7 +20,7 @@ MASK_FOLDERS = (
 )
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "test", "train")
 LOSSY = (".jpg", ".jpeg", ".jfif", ".webp", ".heic", ".avif")
-# A mask is mostly a few levels. The magnetic tiles' soft-edged masks are all above 0.7.
+# A mask is mostly a few levels. The magnetic tiles' soft-edged masks all reach this share.
 MASK_FLATNESS = 0.6
 
 

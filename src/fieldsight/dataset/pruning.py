@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fieldsight.arrays import Bools, Floats, Ints
+from fieldsight.stats.components import components
 
 # Linked images are taken on trust up to this share of the set, within these counts. More are a crowd.
 CAP_SHARE = 0.05
@@ -35,12 +34,6 @@ class Graph:
     """How many images were taken without a pause around the pair; infinite if it is not in a burst."""
 
 
-def components(count: int, pairs: Ints) -> Ints:
-    """A component number for each of `count` images."""
-    links = coo_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
-    return connected_components(links, directed=False)[1]
-
-
 def group_sizes(labels: Ints) -> Ints:
     """For each image, how many images share its label."""
     return np.bincount(labels)[labels]
@@ -55,14 +48,14 @@ def prune(graph: Graph, descriptors: Floats, *, bare: bool) -> Bools:
     count, first = len(descriptors), graph.pairs[:, 0]
     cap = min(int(np.clip(CAP_SHARE * count, *CAP_RANGE)), max(2, count // 2))
     strong = graph.strengths >= STRONG
-    labels, strong_labels = components(count, graph.pairs), components(count, graph.pairs[strong])
+    labels, strong_labels = components(count, [graph.pairs]), components(count, [graph.pairs[strong]])
     crowded = group_sizes(labels) > cap
     dominant = bare | (group_sizes(labels) > DOMINANT_SHARE * count)
     steady = bare | (_mean_similarity(descriptors, labels) > STEADY)
     # Weak links can tie several fixed views into one crowd that looks varied.
     steady_part = (group_sizes(strong_labels) > cap) & (_mean_similarity(descriptors, strong_labels) > STEADY)
     one_camera = crowded & (dominant | steady | steady_part)
-    few_copies = group_sizes(components(count, graph.pairs[graph.faithful])) <= CAP_RANGE[0]
+    few_copies = group_sizes(components(count, [graph.pairs[graph.faithful]])) <= CAP_RANGE[0]
 
     certain = (
         ~crowded[first]
@@ -84,7 +77,7 @@ def _mean_similarity(descriptors: Floats, labels: Ints) -> Floats:
 
 def _cluster(graph: Graph, certain: Bools, needs_gap: Bools, cap: int) -> Ints:
     """Join the certain links, then the rest strongest first, and label the clusters worth keeping."""
-    groups = components(len(needs_gap), graph.pairs[certain])
+    groups = components(len(needs_gap), [graph.pairs[certain]])
     clusters = groups.copy()
     members: dict[int, list[int]] = {}
     for image, cluster in enumerate(clusters.tolist()):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from fieldsight.findings import Finding, counted, some_of
 from fieldsight.images.formats import image_files
 from fieldsight.images.survey import Survey, survey
 from fieldsight.storage import absolute, printable, shown
+from fieldsight.tables.categories import MISSING, positions
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Sur
         )
         findings.append(Finding("masks", message))
     problems = {place: surveyed.problems[row] for place, row in enumerate(rows) if row in surveyed.problems}
-    read = _readable(images, Survey(surveyed.take(rows), problems), findings)
+    read = _readable(images, Survey(surveyed.records[rows], problems), findings)
     read.unreadable.extend(misnamed)
     return read.keep(read.dataset.frame["label"].is_not_null().to_numpy())
 
@@ -135,6 +136,28 @@ def _readable(listed: Dataset, surveyed: Survey, findings: list[Finding]) -> Sur
     hashes = pl.Series(surveyed.records["hash"].astype("U32"), dtype=pl.String)
     return Surveyed(listed.with_columns(hash=hashes), surveyed.records, unreadable, findings).keep(
         surveyed.readable
+    )
+
+
+def among_classes(images: Surveyed, source: Source, classes: Sequence[str], normal: str | None) -> Surveyed:
+    """Beside known classes, a flat folder holds the one that it is named after, or else good parts."""
+    if not source.location.is_dir() or any("/" in name for name in images.dataset["name"]):
+        return images
+    at = positions([source.location.name], classes)[0]
+    label = normal if at == MISSING else classes[at]
+    if label is None:
+        raise FieldsightError(
+            f"{shown(source.location)} has no class folders, and there is no good class to take it for. "
+            "Move its "
+            f"images into a subfolder named after their class: {some_of(classes, 8)}."
+        )
+    finding = Finding(
+        "flat_folder", f'{shown(source.location)} has no class folders, so all of it is taken as "{label}".'
+    )
+    return replace(
+        images,
+        dataset=images.dataset.with_columns(label=[label] * len(images.dataset)),
+        findings=[*images.findings, finding],
     )
 
 

@@ -3,6 +3,7 @@
 from fieldsight.decision.goal import Promise
 from fieldsight.decision.policy import Policy
 from fieldsight.findings import Finding, counted
+from fieldsight.stats.bounds import trials_needed
 
 
 def explain(promise: Promise, policy: Policy) -> list[Finding]:
@@ -15,6 +16,13 @@ def explain(promise: Promise, policy: Policy) -> list[Finding]:
             "cross-fitted: it includes training images, each scored by a head that never saw its group."
         )
         findings.append(Finding("cross_fitted", message))
+    if promise.kind == "review" and promise.target and not promise.threshold:
+        message = (
+            f"{groups} are too few to set a threshold and still show that {asked}, so no image goes to "
+            "review as "
+            f"uncertain. It takes {trials_needed(1 - promise.target):,} groups."
+        )
+        findings.append(Finding("too_little_evidence", message))
     if promise.certified:
         return findings
     if promise.more_needed:

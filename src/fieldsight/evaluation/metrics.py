@@ -9,10 +9,11 @@ from fieldsight.decision.fit_calibrator import SMALLEST_PROBABILITY
 from fieldsight.evaluation.results import Curve, Metrics, ReliabilityBin
 from fieldsight.parallel import map_ordered
 from fieldsight.predictions.labelled import LabelledPredictions
-from fieldsight.stats import estimates
-from fieldsight.stats.estimates import UNDEFINED, Figure
+from fieldsight.stats.calibration import ECE_BINS, calibration_error, confidence_bins
+from fieldsight.stats.estimates import UNDEFINED, Figure, area, mean
 from fieldsight.stats.ranking import Ranking, rank
 from fieldsight.stats.resampling import Resampler
+from fieldsight.stats.shares import f1_shares, share, shares
 
 TOP = 5
 CURVE_POINTS = 120
@@ -55,8 +56,8 @@ def measure(rows: LabelledPredictions, resampler: Resampler, costs: Floats | Non
 def reliability(rows: LabelledPredictions, resampler: Resampler) -> list[ReliabilityBin]:
     if rows.confidence is None:
         return []
-    bins = estimates.confidence_bins(rows.confidence)
-    accuracy = estimates.shares(resampler, rows.truth == rows.choice, bins, estimates.ECE_BINS).figures()
+    bins = confidence_bins(rows.confidence)
+    accuracy = shares(resampler, rows.truth == rows.choice, bins, ECE_BINS).figures()
     images, confidence = np.bincount(bins), np.bincount(bins, rows.confidence)
     return [
         ReliabilityBin(int(images[b]), confidence[b] / images[b], accuracy[b].estimate)
@@ -70,28 +71,28 @@ def _measure_decisions(
     if rows.choice is None:
         return
     classes, right = len(rows.classes), rows.choice == rows.truth
-    recall = estimates.shares(resampler, right, rows.truth, classes)
-    precision = estimates.shares(resampler, right, rows.choice, classes)
-    f1 = estimates.f1_shares(resampler, rows.truth, rows.choice, recall, precision)
-    found.overall["accuracy"] = estimates.share(resampler, right)
-    for name, shares in (("recall", recall), ("precision", precision), ("f1", f1)):
-        found.by_class[name], found.overall[f"macro_{name}"] = shares.figures(), shares.macro()
+    recall = shares(resampler, right, rows.truth, classes)
+    precision = shares(resampler, right, rows.choice, classes)
+    f1 = f1_shares(resampler, rows.truth, rows.choice, recall, precision)
+    found.overall["accuracy"] = share(resampler, right)
+    for name, by_class in (("recall", recall), ("precision", precision), ("f1", f1)):
+        found.by_class[name], found.overall[f"macro_{name}"] = by_class.figures(), by_class.macro()
     if rows.normal is not None:
         good, passed = rows.truth == rows.normal, rows.choice == rows.normal
         unseen = passed if rows.review is None else passed & ~rows.review
-        found.overall["false_alarm_rate"] = estimates.share(resampler, ~passed, good)
-        found.overall["escape_rate"] = estimates.share(resampler, unseen, ~good)
+        found.overall["false_alarm_rate"] = share(resampler, ~passed, good)
+        found.overall["escape_rate"] = share(resampler, unseen, ~good)
     if rows.review is not None:
-        found.overall["review_rate"] = estimates.share(resampler, rows.review)
-        found.overall["uncertain_rate"] = estimates.share(
+        found.overall["review_rate"] = share(resampler, rows.review)
+        found.overall["uncertain_rate"] = share(
             resampler, rows.review if rows.uncertain is None else rows.uncertain
         )
-        found.overall["auto_accuracy"] = estimates.share(resampler, right, ~rows.review)
+        found.overall["auto_accuracy"] = share(resampler, right, ~rows.review)
     if rows.confidence is not None:
-        found.overall["mean_confidence"] = estimates.mean(resampler, rows.confidence, (0, 1))
-        found.overall["ece"] = estimates.calibration_error(resampler, rows.confidence, right)
+        found.overall["mean_confidence"] = mean(resampler, rows.confidence, (0, 1))
+        found.overall["ece"] = calibration_error(resampler, rows.confidence, right)
     if costs is not None:
-        found.overall["expected_cost"] = estimates.mean(
+        found.overall["expected_cost"] = mean(
             resampler, costs[rows.truth, rows.choice], (0, costs.max() or 1)
         )
 
@@ -101,16 +102,16 @@ def _measure_probabilities(found: Measurement, rows: LabelledPredictions, resamp
         return
     of_truth = probabilities[np.arange(len(rows)), rows.truth]
     loss = -np.log(np.clip(of_truth, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
-    found.overall["nll"] = estimates.mean(resampler, loss, (0, -np.log(SMALLEST_PROBABILITY)))
+    found.overall["nll"] = mean(resampler, loss, (0, -np.log(SMALLEST_PROBABILITY)))
     squared = np.maximum(np.einsum("ij,ij->i", probabilities, probabilities) - 2 * of_truth + 1, 0)
     # As in scikit-learn, the score of two classes runs from 0 to 1, and that of more from 0 to 2.
     worst = 1 if len(rows.classes) == 2 else 2
-    found.overall["brier"] = estimates.mean(resampler, squared * worst / 2, (0, worst))
+    found.overall["brier"] = mean(resampler, squared * worst / 2, (0, worst))
     if len(rows.classes) > TOP:
         ahead = np.zeros(len(rows), np.int64)
         for label, column in enumerate(probabilities.T):  # a tie goes to the later class, as in scikit-learn
             ahead += (column > of_truth) | ((column == of_truth) & (label > rows.truth))
-        found.overall["top5_accuracy"] = estimates.share(resampler, ahead < TOP)
+        found.overall["top5_accuracy"] = share(resampler, ahead < TOP)
 
 
 def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Resampler) -> None:
@@ -149,13 +150,11 @@ def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Res
         areas = np.array([value[place] for value in values])
         deviations = resampler.resample(np.column_stack([sums[:, place] for sums in unit_sums]))
         for column, label in enumerate(labels):
-            found.by_class[name][label] = estimates.area(
-                areas[[column]], deviations[:, [column]], groups[[column]]
-            )
+            found.by_class[name][label] = area(areas[[column]], deviations[:, [column]], groups[[column]])
         if classes == 2 and rows.positive is not None:
             found.overall[name] = found.by_class[name][rows.positive]
         else:
-            found.overall[name] = estimates.area(areas, deviations, groups)
+            found.overall[name] = area(areas, deviations, groups)
 
 
 def _curve(rows: LabelledPredictions, label: int, ranking: Ranking) -> Curve:

@@ -13,8 +13,9 @@ from fieldsight.evaluation.metrics import Measurement
 from fieldsight.evaluation.results import FieldPrecision, GoalResult, PromiseResult
 from fieldsight.findings import Finding
 from fieldsight.predictions.labelled import LabelledPredictions
-from fieldsight.stats.estimates import Estimate, estimate, share
+from fieldsight.stats.estimates import Estimate, estimate
 from fieldsight.stats.resampling import Resampler
+from fieldsight.stats.shares import share
 from fieldsight.tables.categories import class_position
 
 # The share of defects of any class, or each class's share.

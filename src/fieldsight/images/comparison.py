@@ -8,6 +8,7 @@ import numpy as np
 from fieldsight.arrays import Bools, Floats, Ints, Pixels
 from fieldsight.images.alignment import align, best_shifts, correlation, motions, resample
 from fieldsight.images.detail import blur, edges, even_out, grain, shrink
+from fieldsight.images.signature import SIGNATURE_SHAPE, Signatures
 from fieldsight.parallel import map_ordered
 
 OUTLINE_SIDE = 20
@@ -50,7 +51,7 @@ class Comparison:
     """The standard deviation of the brighter image, in grey levels."""
 
 
-def outline(signatures: Pixels) -> Floats:
+def outline(signatures: Signatures) -> Floats:
     """The coarsest view of each signature."""
     outlines = np.empty((len(signatures), OUTLINE_SIDE, OUTLINE_SIDE), np.float32)
 
@@ -62,7 +63,7 @@ def outline(signatures: Pixels) -> Floats:
 
 
 def compare(
-    signatures: Pixels, outlines: Floats, sizes: Ints, pairs: Ints, guesses: Floats, least_texture: Floats
+    signatures: Signatures, outlines: Floats, sizes: Ints, pairs: Ints, guesses: Floats, least_texture: Floats
 ) -> Comparison:
     """Align and score pairs from coarse to fine, spending the finer stages only on those that survive.
 
@@ -97,7 +98,7 @@ def compare(
 
     def refine(rows: Ints) -> None:
         _in_batches(match_shapes, rows, SHAPE_SIDE)
-        _in_batches(match_details, rows[shapes[rows] >= LEAST_SHAPES], signatures.shape[1])
+        _in_batches(match_details, rows[shapes[rows] >= LEAST_SHAPES], SIGNATURE_SHAPE[1])
 
     _in_batches(match_outlines, np.arange(len(pairs)), OUTLINE_SIDE)
     refine(np.flatnonzero(coarse >= LEAST_OUTLINE))
@@ -106,7 +107,7 @@ def compare(
     retry = np.flatnonzero(
         (shapes > 0) & (texture < least_texture) & (stretch > 1) & (stretch <= LARGEST_CUT)
     )
-    _in_batches(match_as_cuts, retry, signatures.shape[1])
+    _in_batches(match_as_cuts, retry, SIGNATURE_SHAPE[1])
     refine(retry)
     return Comparison(warps, shapes, texture, coverage, residual, brightening, contrast)
 

@@ -72,7 +72,10 @@ def decode(
     """Decode the first frame. A JPEG may come out reduced, but no smaller than the upright size `least`."""
     if isinstance(source, np.ndarray):
         return _from_array(source, max_megapixels)
+    if isinstance(source, str | os.PathLike):
+        source = read_file(source)
     with _opened(source, max_megapixels) as image:
+        is_deep_colour = isinstance(source, bytes) and _is_deep_colour(image)
         # A PNG's EXIF block can follow its pixels, so this may decode; a JPEG's never does.
         exif = image.getexif()
         orientation = exif.get(ExifTags.Base.Orientation, 1)
@@ -81,24 +84,25 @@ def decode(
         # A caller's own Pillow image is never reduced, since that would change it.
         reduced = least and image is not source and image.draft(None, (least[::turn][0], least[::turn][1]))
         image.load()
+        if is_deep_colour and isinstance(source, bytes):
+            # Pillow keeps only the high byte, which leaves 16 levels of a 12-bit image.
+            deep = cv2.imdecode(np.frombuffer(source, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            if deep is not None:
+                return Picture(deep.astype(np.float32), (deep.shape[1], deep.shape[0]), exif)
         upright = ImageOps.exif_transpose(image) if orientation != 1 else image
         return Picture(_opaque_pixels(upright), (width, height) if reduced else upright.size, exif)
 
 
 def decode_mask(source: str | os.PathLike[str] | bytes) -> NDArray[Any]:
     """An upright mask, (height, width). A palette gives its indices, and colour its largest channel."""
-    with _opened(source, MAX_MEGAPIXELS) as image:
+    with _opened(source if isinstance(source, bytes) else read_file(source), MAX_MEGAPIXELS) as image:
         upright = ImageOps.exif_transpose(image)
         values = np.asarray(upright) if upright.mode == "P" else _opaque_pixels(upright)
         return values if values.ndim == 2 else values.max(axis=2)
 
 
 @contextmanager
-def _opened(
-    source: str | os.PathLike[str] | bytes | Image.Image, max_megapixels: float
-) -> Iterator[Image.Image]:
-    if isinstance(source, str | os.PathLike):
-        source = read_file(source)
+def _opened(source: bytes | Image.Image, max_megapixels: float) -> Iterator[Image.Image]:
     if not isinstance(source, bytes | Image.Image):
         raise FieldsightError(
             f"An image is a path, bytes, a Pillow image or an RGB array, not {type(source).__name__}."
@@ -117,6 +121,11 @@ def _opened(
         raise UnreadableImageError("not an image in a known format") from error
     except DECODER_ERRORS as error:
         raise UnreadableImageError(f"damaged: {str(error).strip()}") from error
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    is_opaque_colour = image.mode == "RGB" and "transparency" not in image.info
+    return is_opaque_colour and any("RGB;16" in str(tile.args) for tile in getattr(image, "tile", ()))
 
 
 def _check_size(size: tuple[int, int], max_megapixels: float) -> None:
@@ -148,7 +157,8 @@ def _opaque_pixels(image: Image.Image) -> NDArray[Any]:
 def _from_array(array: NDArray[Any], max_megapixels: float) -> Picture:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[:, :, 0]
-    is_colour = array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8
+    colours = ((3, np.uint8), (4, np.uint8), (3, np.uint16))
+    is_colour = array.ndim == 3 and (array.shape[2], array.dtype) in colours
     if not is_colour and (array.ndim != 2 or array.dtype.kind not in "uif"):
         raise FieldsightError(
             f"An image array is uint8 (height, width, 3) or grey (height, width), not {array.dtype} "

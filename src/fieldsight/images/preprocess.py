@@ -53,7 +53,7 @@ def resize(pixels: NDArray[Any], width: int, height: int) -> NDArray[Any]:
     # OpenCV averages by area only where both sides shrink, so shrink first and then enlarge.
     shrunk = (min(width, pixels.shape[1]), min(height, pixels.shape[0]))
     if shrunk != (pixels.shape[1], pixels.shape[0]):
-        # Under a factor of two, bilinear weights also reach every pixel, at a third of the cost.
+        # Under a factor of two, bilinear weights also reach every pixel, and are faster.
         mild = pixels.shape[1] < 2 * shrunk[0] and pixels.shape[0] < 2 * shrunk[1]
         pixels = cv2.resize(pixels, shrunk, interpolation=cv2.INTER_LINEAR if mild else cv2.INTER_AREA)
     return pixels if shrunk == (width, height) else cv2.resize(pixels, (width, height))
@@ -70,24 +70,34 @@ def to_rgb(pixels: Pixels) -> Pixels:
     return pixels if pixels.ndim == 3 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB), np.uint8)
 
 
+def extremes(pixels: NDArray[Any]) -> tuple[float, float]:
+    """The lowest and highest values, leaving out a few dead or hot pixels."""
+    step = max(1, min(pixels.shape[:2]) // 256)
+    low, high = np.quantile(pixels[::step, ::step], (0.001, 0.999), method="nearest")
+    return float(low), float(high)
+
+
 def value_range_for(lowest: float, highest: float) -> tuple[float, float]:
     """One scaling for deep images with these extremes, such as 0 to 4,095 for 12 bits in a 16-bit file."""
-    if lowest < 0 or highest != int(highest):
-        return lowest, max(highest, lowest + 1e-6)
-    return 0.0, float(2 ** max(1, math.ceil(math.log2(highest + 1))) - 1)
+    span = highest - lowest
+    is_whole = lowest >= 0 and highest == int(highest)
+    full = float(2 ** max(1, math.ceil(math.log2(highest + 1))) - 1) if is_whole else 0.0
+    if is_whole and (span == 0 or span > full / 4):
+        return 0.0, full
+    # A narrow band, as thermal cameras give, would otherwise shrink to a few levels.
+    margin = 0.1 * span or 1.0
+    return lowest - margin, highest + margin
 
 
 def for_viewing(picture: Picture) -> Pixels:
     """8-bit pixels of one picture on its own scale, for thumbnails and measurements."""
     pixels = picture.pixels
-    if pixels.dtype == np.uint8:
-        return pixels
-    return to_8_bits(pixels, value_range_for(float(pixels.min()), float(pixels.max())))
+    return pixels if pixels.dtype == np.uint8 else to_8_bits(pixels, value_range_for(*extremes(pixels)))
 
 
-def training_range(extremes: NDArray[Any]) -> tuple[float, float]:
+def training_range(ranges: NDArray[Any]) -> tuple[float, float]:
     """The scaling for a set, from each image's lowest and highest value; NaN marks an 8-bit image."""
-    deep = extremes[~np.isnan(extremes[:, 0])]
+    deep = ranges[~np.isnan(ranges[:, 0])]
     return value_range_for(float(deep[:, 0].min()), float(deep[:, 1].max())) if len(deep) else FULL_RANGE
 
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from fieldsight.arrays import Bools, Ints
+from fieldsight.arrays import Bools
 from fieldsight.cache import Cache
 from fieldsight.errors import UnreadableImageError
 from fieldsight.images.decode import DECODER_ERRORS, decode, read_file
-from fieldsight.images.preprocess import for_viewing, resize
-from fieldsight.images.signature import SIGNATURE_SHAPE, SOURCE_SIDE, signature
+from fieldsight.images.preprocess import extremes, for_viewing, resize
+from fieldsight.images.signature import SOURCE_SIDE, signature
 from fieldsight.parallel import batched, map_ordered
 from fieldsight.progress import tracked
 
-CACHE_NAME = "survey-1"  # a new name whenever RECORD or a measurement changes
-RECORD = np.dtype(
+CACHE_NAME = "survey-1"  # a new name whenever a measurement changes
+MEASURES = np.dtype(
     [
         ("hash", "S32"),  # of the file's bytes
         ("pixel_hash", "S32"),
@@ -38,51 +39,52 @@ RECORD = np.dtype(
         ("blown", "f4"),  # the share of pure white
         ("flatness", "f4"),  # the share of the four most common levels
         ("sharpness", "f4"),  # fine detail over coarser detail, whatever the contrast
-        ("colour", "f4", 3),
-        ("signature", "u1", SIGNATURE_SHAPE),
     ]
 )
+# The signature is a reference to bytes, so that taking rows never copies it.
+RECORD = np.dtype([*MEASURES.descr, ("signature", object)])
 FILES_PER_TASK = 16
 
 
 @dataclass(frozen=True)
 class Survey:
-    records: NDArray[Any]  # one RECORD per file; zeros where it is unreadable
+    records: NDArray[Any]  # one RECORD per file; with no hash where it is unreadable
     problems: dict[int, str]  # why, by position
 
     @property
     def readable(self) -> Bools:
         return self.records["hash"] != b""
 
-    def take(self, rows: Ints) -> NDArray[Any]:
-        return (
-            self.records
-            if len(rows) == len(self.records) and (np.diff(rows) == 1).all()
-            else self.records[rows]
-        )
-
 
 def survey(paths: Sequence[str], cache_folder: Path | None, max_megapixels: float) -> Survey:
     cache = Cache(cache_folder, CACHE_NAME)
     keys = [_file_key(path) for path in paths] if cache_folder else list(paths)
     records = np.zeros(len(paths), RECORD)
+
+    def keep(row: int, packed: bytes) -> None:
+        records[row] = (*np.frombuffer(packed, MEASURES, 1).item(), packed[MEASURES.itemsize :])
+
     for row, value in cache.read(keys):
-        records[row] = np.frombuffer(value, RECORD)[0]
-    records[records["size"].prod(axis=1) > max_megapixels * 1e6] = 0
+        keep(row, value)
+    records["hash"][records["size"].prod(axis=1) > max_megapixels * 1e6] = b""
     missing = np.flatnonzero(records["hash"] == b"").tolist()
     problems: dict[int, str] = {}
 
-    def measure_files(rows: list[int]) -> list[int]:
-        for row in rows:
-            try:
-                records[row] = _measure(read_file(paths[row]), max_megapixels)
-            except UnreadableImageError as error:
-                problems[row] = str(error)
-        return rows
+    def measure_file(row: int) -> tuple[int, bytes | None]:
+        try:
+            return row, _measure(read_file(paths[row]), max_megapixels)
+        except UnreadableImageError as error:
+            problems[row] = str(error)
+            return row, None
 
-    done = (row for rows in map_ordered(measure_files, batched(missing, FILES_PER_TASK)) for row in rows)
-    measured = tracked(done, "Reading images", len(missing))
-    cache.write((keys[row], records[row].tobytes()) for row in measured if row not in problems)
+    def measured() -> Iterator[tuple[str, bytes]]:
+        tasks = map_ordered(lambda rows: list(map(measure_file, rows)), batched(missing, FILES_PER_TASK))
+        for row, packed in tracked(chain.from_iterable(tasks), "Reading images", len(missing)):
+            if packed is not None:
+                keep(row, packed)
+                yield keys[row], packed
+
+    cache.write(measured())
     return Survey(records, dict(sorted(problems.items())))
 
 
@@ -99,7 +101,7 @@ def _file_key(path: str) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}:{path}"
 
 
-def _measure(content: bytes, max_megapixels: float) -> tuple[Any, ...]:
+def _measure(content: bytes, max_megapixels: float) -> bytes:
     picture = decode(content, least=(SOURCE_SIDE, SOURCE_SIDE), max_megapixels=max_megapixels)
     raw, pixels = picture.pixels, for_viewing(picture)
     grey = pixels if pixels.ndim == 2 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
@@ -108,15 +110,14 @@ def _measure(content: bytes, max_megapixels: float) -> tuple[Any, ...]:
     levels = levels / levels.sum()
     shadows, highlights = np.searchsorted(levels.cumsum(), (0.05, 0.99)) / 255
     mean, deviation = cv2.meanStdDev(grey)
-    colour = cv2.mean(pixels)[:3] if pixels.ndim == 3 else (mean.item(),) * 3
     pixel_hash = hashlib.sha256(repr(picture.size).encode())
     pixel_hash.update(np.ascontiguousarray(raw).data)
-    return (
+    measures = (
         content_hash(content),
         pixel_hash.hexdigest()[:32],
         picture.size,
         _capture_time(picture.exif),
-        (np.nan, np.nan) if raw.dtype == np.uint8 else (raw.min(), raw.max()),
+        (np.nan, np.nan) if raw.dtype == np.uint8 else extremes(raw),
         mean.item() / 255,
         deviation.item() / 255,
         highlights,
@@ -124,9 +125,8 @@ def _measure(content: bytes, max_megapixels: float) -> tuple[Any, ...]:
         levels[250:].sum(),
         np.partition(levels, -4)[-4:].sum(),
         _sharpness(grey),
-        np.divide(colour, 255),
-        signature(grey),
     )
+    return np.array(measures, MEASURES).tobytes() + signature(grey).tobytes()
 
 
 def _sharpness(grey: NDArray[Any]) -> float:

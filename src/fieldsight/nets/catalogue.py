@@ -15,7 +15,7 @@ from fieldsight.storage import written_whole
 
 EXPORT_VERSION = 1  # raised whenever the same name would give another graph
 DEFAULT_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
-# Its last five layers cost a fifth of its time and added under half a point in the folds of three sets.
+# Its last five layers added at most half a point of macro recall in the folds of three sets.
 LAYERS_USED = {DEFAULT_BACKBONE: 24}
 
 

@@ -75,7 +75,7 @@ def export_pooled(name: str, size: int, layers: int | None) -> bytes:
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         try:
-            # The tracing exporter takes half a second; the newer one takes ten for the same graph.
+            # The tracing exporter takes half a second, and needs no further package.
             torch.onnx.export(
                 Pooled(network, size, layers).eval(),
                 (torch.zeros(2, size, size, 3, dtype=torch.uint8),),

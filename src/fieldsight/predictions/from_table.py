@@ -39,7 +39,10 @@ def open_predictions(source: TableSource, options: TableOptions) -> Table:
         return bool(CLASS_COLUMN.fullmatch(name)) or column_key(name) in ("score", "confidence")
 
     expected = ("label", "predicted", "score", "id")
-    return read_table(source, expected=expected, column=options.column, is_numeric=is_numeric)
+    table = read_table(source, expected=expected, column=options.column, is_numeric=is_numeric)
+    if options.positive is None and table.find("predicted") and (score := table.find("score")):
+        return replace(table, frame=table.frame.drop(score))  # nothing says which class it speaks of
+    return table
 
 
 def parse_predictions(

@@ -11,11 +11,11 @@ from fieldsight.dataset.adequacy import check_split, group_findings
 from fieldsight.dataset.dataset import TEST, Dataset
 from fieldsight.dataset.group_hints import suggest_groups
 from fieldsight.dataset.grouping import Keys, Ties, find_ties, stated_keys
-from fieldsight.dataset.reading import Source, Surveyed, combine, read_source, require_images
+from fieldsight.dataset.reading import Source, Surveyed, among_classes, combine, read_source, require_images
 from fieldsight.dataset.splitting import split_dataset
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.findings import Finding, counted
-from fieldsight.names import name_key
+from fieldsight.names import default_normal, name_key
 from fieldsight.project.project import Project
 from fieldsight.project.records import FRESH_TEST, NEW_SPLIT, DataState, Event, LabelChange, Settings, now
 from fieldsight.storage import shown
@@ -71,9 +71,16 @@ def gather(
         sources[position : position + 1], parts[position] = [data], read
     elif project:
         project.require_dataset()
-    images = combine(
-        [parts.get(n) or _read_stored(s, cache, settings) for n, s in enumerate(sources)], sources
-    )
+    every = [
+        parts.get(number) or _read_stored(source, cache, settings) for number, source in enumerate(sources)
+    ]
+    classes = every[0].dataset.labels().names
+    normal = settings.normal or default_normal(classes)
+    every[1:] = [
+        among_classes(part, source, classes, normal)
+        for part, source in zip(every[1:], sources[1:], strict=True)
+    ]
+    images = combine(every, sources)
     history = [*(project.label_changes() if project else ()), *corrections]
     return Gathered(sources, position, replace(images, dataset=corrected(images.dataset, history)), before)
 
@@ -162,9 +169,7 @@ def _read_stored(source: Source, cache: Path | None, settings: Settings) -> Surv
 
 
 def _position(data: Source, read: Dataset, sources: Sequence[Source], before: Dataset, *, add: bool) -> int:
-    """Which source this DATA is: the one at its place, else the one with much the same images, else a new
-    one.
-    """
+    """Which source DATA is: the one at its place, else one with much the same images, else a new one."""
     hashes = set(read["hash"])
     for position, source in enumerate(sources):
         if source.location == data.location:

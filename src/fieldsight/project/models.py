@@ -15,9 +15,7 @@ MODELS_FOLDER = "models"
 
 
 def model_folder(project: StrPath, model: StrPath | None, *, for_the_field: bool = False) -> Path:
-    """The model that was named, or else the newest; for the field, the promoted one or the newest that met
-    its goal.
-    """
+    """The model that was named, or else the newest, or for the field the one that `field_model` picks."""
     if model is not None and (Path(model, CARD_FILE).exists() or len(Path(model).parts) > 1):
         return Path(model)
     with transaction(Path(project, PROJECT_FILE)) as database:
@@ -41,6 +39,7 @@ def model_folder(project: StrPath, model: StrPath | None, *, for_the_field: bool
 
 
 def field_model(database: sqlite3.Connection) -> str | None:
+    """The promoted model, else the newest that met its goal, else the newest."""
     row = (
         database.execute("SELECT model FROM ledger WHERE event = 'promotion' ORDER BY number DESC").fetchone()
         # A model with no goal has not missed one.

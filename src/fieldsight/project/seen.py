@@ -65,11 +65,10 @@ def without_seen(
     stored = project.dataset()
     stored = stored.take(stored.frame["hash"].is_in([*seen["hash"], *also]).to_numpy())
     cache = project.cache if len(stored) else None
-    earlier = read_again(stored, cache, project.settings().max_megapixels).records
-    records = np.concatenate([images.records, earlier])
-    groups = find_ties(records, keys + [[]] * len(earlier), infer=grouping.infer, cache=cache).groups(
-        len(records)
-    )
+    earlier = read_again(stored, cache, project.settings().max_megapixels)
+    records = np.concatenate([images.records, earlier.records])
+    every_key = keys + stated_keys(earlier.dataset, grouping, strict=False)[0]
+    groups = find_ties(records, every_key, infer=grouping.infer, cache=cache).groups(len(records))
     own = groups[: len(keys)]
     barred = np.isin(own, np.concatenate([own[barred], groups[len(keys) :]]))
     dataset: Dataset = images.dataset.with_columns(group=renumbered(own))

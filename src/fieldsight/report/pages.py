@@ -136,9 +136,7 @@ def _pictures(paths: list[str]) -> dict[str, str]:
 
 
 def _spread_over_cells(errors: list[Record], limit: int, first: set[tuple[str, str]] | None) -> list[Record]:
-    """At most `limit` errors, in their order, taken from the cells in turn so that each cell has some to
-    show.
-    """
+    """At most `limit` errors, in their order, taken from the cells in turn so that each has some."""
     taken: Counter[tuple[str, str]] = Counter()
     turns = []
     for error in errors:

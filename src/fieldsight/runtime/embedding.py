@@ -10,7 +10,8 @@ from fieldsight.dataset.dataset import Dataset
 from fieldsight.progress import announce
 from fieldsight.runtime.features import Extractor
 
-DIMENSIONS = 384  # more gained nothing in the folds of three sets, and each costs time at every prediction
+# Within about a point of no projection in the folds of three sets; each costs time at every prediction.
+DIMENSIONS = 384
 BLOCK = 128
 
 

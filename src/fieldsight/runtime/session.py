@@ -19,7 +19,7 @@ from fieldsight.parallel import batched, map_ordered
 
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which ignores the variable
 
-BATCH = 8  # larger batches fall out of the processor's cache; smaller ones reread the head's weights
+BATCH = 8  # spreads the cost of reading the head's weights; 16 is barely faster
 
 
 @dataclass(frozen=True)

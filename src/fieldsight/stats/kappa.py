@@ -62,9 +62,7 @@ def _vote_counts(items: Ints, votes: Ints, classes: int) -> tuple[Floats, Floats
 
 
 def _coefficient(disagreement: Disagreement, unit_sums: Floats, resampler: Resampler) -> Estimate:
-    """The interval is a score interval on the disagreement, so that full agreement on a few items proves
-    little.
-    """
+    """A score interval on the disagreement, so that full agreement on a few items proves little."""
     observed, expected = map(float, disagreement(unit_sums.sum(axis=0)))
     if expected < 1e-12:
         return Estimate()

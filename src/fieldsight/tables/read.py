@@ -1,12 +1,9 @@
 """CSV, TSV, xlsx, Parquet, JSON Lines or data in memory, as people really save them."""
 
 import csv
-import io
 import json
 import os
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +11,16 @@ import numpy as np
 import polars as pl
 
 from fieldsight.errors import FieldsightError
-from fieldsight.tables.formats import FORMULA_START, kind_of
+from fieldsight.tables.delimited import read_delimited
+from fieldsight.tables.formats import kind_of
+from fieldsight.tables.header import column_names
 from fieldsight.tables.table import Table, as_text, column_key
+from fieldsight.tables.workbook import read_workbook
 
 # A path, a dict of arrays, or a Polars or pandas data frame.
 TableSource = Any
 
 MAX_TABLE_BYTES = 4 * 2**30
-MAX_COLUMNS = 50_000
-HEADER_WITHIN_ROWS = 50
-SEPARATORS = ",;\t|"
 
 
 def read_table(
@@ -59,10 +56,10 @@ def _read_file(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) ->
         if kind == "parquet":
             return pl.read_parquet(path, glob=False), 1
         if kind == "xlsx":
-            return _read_workbook(path, keys, is_numeric)
+            return read_workbook(path, keys, is_numeric)
         if kind == "jsonl":
             return _read_json_lines(path), 1
-        return _read_delimited(path, keys, is_numeric)
+        return read_delimited(path, keys, is_numeric)
     except UnicodeDecodeError as error:
         raise _not_utf8(path) from error
     except (OSError, csv.Error, pl.exceptions.PolarsError) as error:
@@ -76,122 +73,6 @@ def _read_file(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) ->
 
 def _not_utf8(path: Path) -> FieldsightError:
     return FieldsightError(f'{path} is not in the UTF-8 encoding. Save it as "CSV UTF-8" or as xlsx.')
-
-
-def _find_header(rows: Sequence[Sequence[str]], keys: set[str]) -> tuple[tuple[bool, int], int]:
-    """How convincing the best header is, and its row. Titles and notes above it are narrower."""
-    ranks = [
-        (any(column_key(cell) in keys for cell in row), sum(bool(cell.strip()) for cell in row))
-        for row in rows
-    ]
-    if named := [row for row, (has_name, width) in enumerate(ranks) if has_name and width > 1]:
-        best = max(named, key=lambda row: len(keys & {column_key(cell) for cell in rows[row]}))
-        return ranks[best], best
-    widest = max((width for _, width in ranks), default=0)
-    # One unnamed column is usual: a data frame's index.
-    wide_enough = widest - 1 if widest > 3 else widest
-    return (False, widest), next((row for row, (_, width) in enumerate(ranks) if width >= wide_enough), 0)
-
-
-def _column_names(header: Sequence[str], where: Path) -> list[str]:
-    if len(header) > MAX_COLUMNS:
-        raise FieldsightError(f"{where} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
-    names = [cell.strip() or f"column {position}" for position, cell in enumerate(header, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise FieldsightError(f'{where} has two columns called "{repeated[0]}". Rename or delete one.')
-    return names
-
-
-def _read_delimited(
-    path: Path, keys: set[str], is_numeric: Callable[[str], bool]
-) -> tuple[pl.DataFrame, int]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(islice(file, HEADER_WITHIN_ROWS))
-    if not any(line.strip() for line in lines):
-        raise FieldsightError(f"{path} is empty. It needs a header and at least one row.")
-    parsed = {
-        s: [next(csv.reader([line], delimiter=s, skipinitialspace=True), []) for line in lines]
-        for s in SEPARATORS
-    }
-    separator = max(SEPARATORS, key=lambda s: _find_header(parsed[s], keys)[0])
-    header_row = _find_header(parsed[separator], keys)[1]
-    names = _column_names(parsed[separator][header_row], path)
-    # Polars takes neither a lone carriage return as a line's end nor a space before a quote.
-    needs_tidying = any(line.endswith("\r") or f'{separator} "' in line for line in lines)
-
-    def parse(source: Path | bytes, numeric: Callable[[str], bool]) -> pl.DataFrame:
-        return pl.read_csv(
-            source,
-            has_header=False,
-            separator=separator,
-            skip_lines=header_row + 1,
-            schema={name: pl.Float64 if numeric(name) else pl.String for name in names},
-            missing_columns="insert",
-            raise_if_empty=False,
-            glob=False,
-        )
-
-    try:
-        frame = None if needs_tidying else parse(path, is_numeric)
-    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
-        frame = None
-    if frame is None:
-        frame = parse(_tidied(path, separator, header_row, len(names)), lambda name: False)
-    return frame.with_columns(pl.col(pl.String).str.replace(rf"^'('*{FORMULA_START})", "$1")), header_row + 2
-
-
-def _tidied(path: Path, separator: str, header_row: int, width: int) -> bytes:
-    """The file in strict form, or an error that names the row which has too many cells."""
-    tidy = io.StringIO()
-    tidy.write("\n" * (header_row + 1))
-    writer = csv.writer(tidy, delimiter=separator)
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.reader(islice(file, header_row + 1, None), delimiter=separator, skipinitialspace=True)
-        for number, row in enumerate(rows, header_row + 2):
-            if any(cell.strip() for cell in row[width:]):
-                raise FieldsightError(
-                    f"{path}, row {number}: {len(row)} cells under a header of {width}. "
-                    f"Put quotes around any cell that contains {separator!r}."
-                )
-            writer.writerow(row[:width])
-    return tidy.getvalue().encode()
-
-
-def _read_workbook(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) -> tuple[pl.DataFrame, int]:
-    import fastexcel
-
-    try:
-        workbook = fastexcel.read_excel(path)
-        sheets = {
-            name: workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            for name in workbook.sheet_names
-        }
-    except fastexcel.FastExcelError as error:
-        raise FieldsightError(f"Cannot read {path} as xlsx. Save it again, or export it as CSV.") from error
-    tops = {
-        name: [[cell or "" for cell in row] for row in sheet.head(HEADER_WITHIN_ROWS).rows()]
-        for name, sheet in sheets.items()
-        if sheet.height
-    }
-    if not tops:
-        raise FieldsightError(f"{path} is empty. It needs a header and at least one row.")
-    named = [name for name, top in tops.items() if _find_header(top, keys)[0][0]]
-    if len(named) > 1:
-        raise FieldsightError(f"{path} has such a table on the sheets {', '.join(named)}. Keep only one.")
-    chosen = named[0] if named else max(tops, key=lambda name: sheets[name].height)
-    header_row = _find_header(tops[chosen], keys)[1]
-    frame = sheets[chosen].slice(header_row + 1)
-    names = dict(zip(frame.columns, _column_names(tops[chosen][header_row], path), strict=True))
-    if frame.height and any(map(is_numeric, names.values())):
-        # As text, a number keeps only nine decimals.
-        typed = workbook.load_sheet(
-            chosen, header_row=None, skip_rows=header_row + 1, schema_sample_rows=None
-        )
-        frame = frame.with_columns(
-            s for s in typed.to_polars() if s.dtype.is_float() and is_numeric(names[s.name])
-        )
-    frame = frame.rename(names)
-    return frame, header_row + 2
 
 
 def _read_json_lines(path: Path) -> pl.DataFrame:
@@ -212,7 +93,7 @@ def _read_json_lines(path: Path) -> pl.DataFrame:
     frame = pl.DataFrame(
         {name: [_json_text(r.get(name)) for r in records] for name in names}, dict.fromkeys(names, pl.String)
     )
-    frame.columns = _column_names(names, path)
+    frame.columns = column_names(names, path)
     return frame
 
 

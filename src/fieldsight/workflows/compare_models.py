@@ -15,7 +15,8 @@ from fieldsight.project.records import LOOK, Event, now
 from fieldsight.project.seen import read_seen
 from fieldsight.runtime.model import load
 from fieldsight.storage import StrPath
-from fieldsight.workflows.scoring import score, stored_part
+from fieldsight.workflows.held_out import stored_part
+from fieldsight.workflows.scoring import score
 
 
 def compare_models(project: StrPath, a: StrPath, b: StrPath, split: str, judging: Judging) -> Comparison:

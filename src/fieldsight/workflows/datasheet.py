@@ -57,9 +57,7 @@ def datasheet(*, project: StrPath = DEFAULT_PROJECT, seed: int = 0) -> Datasheet
 
 
 def _examples(inspection: Inspection, folder: Path) -> dict[str, dict[str, list[Example]]]:
-    """For each class, the images that the folds were surest of and those nearest to another class, one per
-    group.
-    """
+    """For each class, the surest images and those nearest to another class, one per group."""
     if inspection.probe is None or (rows := inspection.probe.rows).probabilities is None:
         return {}
     files = dict(

@@ -14,6 +14,7 @@ from fieldsight.runtime.card import read_card
 from fieldsight.runtime.model import read_graph
 from fieldsight.storage import StrPath
 from fieldsight.tables.categories import normal_position
+from fieldsight.workflows.held_out import fresh_data, stored_part
 from fieldsight.workflows.options import (
     DataAndGoalOptions,
     divide,
@@ -22,7 +23,7 @@ from fieldsight.workflows.options import (
     source_of,
 )
 from fieldsight.workflows.results import FitResult
-from fieldsight.workflows.scoring import fresh_data, slices_for, stored_part
+from fieldsight.workflows.scoring import slices_for
 from fieldsight.workflows.shipping import Draft, ship
 
 

@@ -1,6 +1,6 @@
 """Running a model over labelled images, ready to be judged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,23 +9,22 @@ import polars as pl
 
 from fieldsight.arrays import Floats
 from fieldsight.dataset.dataset import Dataset
-from fieldsight.dataset.grouping import Grouping, stated_keys
-from fieldsight.dataset.reading import Source, Surveyed, read_again, read_source, require_images
+from fieldsight.dataset.reading import (
+    Surveyed,
+    read_again,
+)
 from fieldsight.errors import FieldsightError
+from fieldsight.evaluation.results import Evaluation, Record
 from fieldsight.findings import Finding, about_images, some_of
 from fieldsight.images.formats import MAX_MEGAPIXELS
 from fieldsight.predictions.labelled import LabelledPredictions, default_positive
 from fieldsight.progress import tracked
-from fieldsight.project.intake import corrected
-from fieldsight.project.project import Project
-from fieldsight.project.seen import grouping_of, was_seen, without_seen
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.model import Model
 from fieldsight.stats.components import renumbered
 from fieldsight.storage import shown
 from fieldsight.tables.categories import MISSING, positions
 from fieldsight.tables.table import find_column
-from fieldsight.workflows.options import DataOptions, settings_with
 
 SLICE_FROM = 40  # fewer images leave nothing to say about quarters of them
 
@@ -87,98 +86,23 @@ def labelled(
     )
 
 
+def with_paths(evaluation: Evaluation, images: Dataset) -> Evaluation:
+    """Each error with a path that opens from the working directory."""
+    paths = dict(zip(images["id"], images["path"], strict=True))
+    return replace(
+        evaluation, errors=[Record(error, path=shown(paths[error["id"]])) for error in evaluation.errors]
+    )
+
+
 def slices_for(card: Card, dataset: Dataset, asked: Sequence[str]) -> list[str]:
     """Those asked for now, and those from the fit that this data has."""
     return [*asked, *(name for name in card.training.slices if find_column(name, dataset.metadata))]
 
 
-def stored_part(project: Project, card: Card, side: str, seen: pl.DataFrame) -> Surveyed:
-    """One side of the split that the model was fitted under, less anything in `seen`."""
-    dataset = project.require_dataset()
-    settings, entry = project.settings(), project.entry(card.id)
-    findings = []
-    if entry is None or entry.split_number == settings.split_number:
-        dataset = dataset.part(side)
-    else:
-        placed = {
-            h for h, placement in project.placements(entry.split_number).items() if placement.side == side
-        }
-        dataset = dataset.take(dataset.frame["hash"].is_in(list(placed)).to_numpy())
-        message = (
-            f"{card.id} keeps split {entry.split_number}, which the project has since replaced. If the newer "
-            "groups are right, its figures are too high."
-        )
-        findings.append(Finding("earlier_split", message))
-    images = read_again(dataset, project.cache, settings.max_megapixels)
-    if len(dataset) and len(images.unreadable) == len(dataset):
-        raise FieldsightError(
-            f"None of the project's {side} images can be read, such as {images.unreadable[0].path}: "
-            f"{images.unreadable[0].reason}. If they have moved, run fit with their new place."
-        )
-    then = dict(zip(dataset["id"], dataset["hash"], strict=True))
-    changed = np.array(
-        [then[name] != now for name, now in zip(images.dataset["id"], images.dataset["hash"], strict=True)],
-        bool,
-    )
-    leaked = (
-        was_seen(images, stated_keys(images.dataset, grouping_of(card), strict=False)[0], seen) & ~changed
-    )
-    findings += about_images(
-        "changed_files", "left out, as each has changed since fit read it", images.dataset.ids(changed)
-    )
-    findings += about_images(
-        "already_seen", "left out, as the model has seen each or its group", images.dataset.ids(leaked)
-    )
-    images = replace(images, findings=findings).keep(~changed & ~leaked)
-    require_images(images, f"the {side} split")
-    return images
-
-
-def fresh_data(
-    project: Project,
-    card: Card,
-    source: Source,
-    options: DataOptions,
-    seen: pl.DataFrame,
-    sealed: Collection[str] = (),
-) -> Surveyed:
-    """DATA, less what the model has seen and what is sealed."""
-    settings = settings_with(replace(project.settings(), grouping=grouping_of(card)), options)
-    images = read_source(source, project.cache if project.cache.exists() else None, settings.max_megapixels)
-    require_images(images, shown(source.location))
-    labels = images.dataset.labels()
-    dataset = corrected(images.dataset.with_columns(label=labels.text()), project.label_changes())
-    if source.location.is_dir() and all("/" not in name for name in dataset["name"]):
-        # A flat folder holds the class that it is named after, or else good parts.
-        at = positions([source.location.name], card.classes)[0]
-        dataset = dataset.with_columns(
-            label=[card.classes[at] if at != MISSING else card.normal or labels.names[0]] * len(dataset)
-        )
-    asked = settings.grouping
-    if asked.describe() != grouping_of(card).describe():
-        stated_keys(dataset, asked)  # a column that the user names must exist
-    grouping = Grouping(
-        (*asked.columns, *card.training.group_columns),
-        asked.pattern or card.training.group_pattern,
-        asked.infer,
-    )
-    images = without_seen(
-        project,
-        replace(images, dataset=dataset, findings=[*images.findings, *labels.findings()]),
-        grouping,
-        seen,
-        sealed,
-    )
-    require_images(images, f"{shown(source.location)} that is new to {card.id}")
-    return images
-
-
 def with_pictures(
     rows: LabelledPredictions, paths: pl.Series, start: Path
 ) -> tuple[LabelledPredictions, Dataset | None]:
-    """Another model's predictions with slices from the pixels, where their table names images that are at
-    hand.
-    """
+    """Another model's predictions with slices from the pixels, where its images are at hand."""
     typed = paths.fill_null("").str.replace_all("\\", "/", literal=True).to_list()
     # Our own output gives paths from the working directory.
     folder = next((folder for folder in (start, Path()) if (folder / typed[0]).is_file()), None)

@@ -30,7 +30,7 @@ from fieldsight.runtime.card import CARD_FILE, GRAPH_FILE, SEEN_FILE, Card
 from fieldsight.runtime.model import Model
 from fieldsight.storage import shown
 from fieldsight.workflows.results import EvaluationResult, FitResult
-from fieldsight.workflows.scoring import labelled, score
+from fieldsight.workflows.scoring import labelled, score, with_paths
 
 REPORT_FILE, MODEL_CARD_FILE = "report.html", "MODEL_CARD.md"
 LATENCY_BUDGET_MS = 33
@@ -75,7 +75,7 @@ def ship(
         held_out=len(rows),
         seed=judging.seed,
     )
-    evaluation = judge(rows, judging, calibrator, policy)
+    evaluation = with_paths(judge(rows, judging, calibrator, policy), held_out.dataset)
 
     announce("Writing the model")
     dataset = state.dataset if state else project.dataset()

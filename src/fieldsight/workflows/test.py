@@ -12,9 +12,10 @@ from fieldsight.report.pages import evaluation_page
 from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
 from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.workflows.held_out import fresh_data, stored_part
 from fieldsight.workflows.options import DataOptions, refuse_without_data, settings_with, source_of
 from fieldsight.workflows.results import TestResult
-from fieldsight.workflows.scoring import fresh_data, score, slices_for, stored_part
+from fieldsight.workflows.scoring import score, slices_for, with_paths
 from fieldsight.workflows.shipping import touched_test_finding
 
 
@@ -43,7 +44,7 @@ def test(
     else:
         images = fresh_data(store, card, source, options, seen)
     rows, unknown = score(loaded, images, slices_for(card, images.dataset, names(slice)), limit)
-    evaluation = judge(rows, judging, card.calibrator, card.policy)
+    evaluation = with_paths(judge(rows, judging, card.calibrator, card.policy), images.dataset)
 
     what = "the sealed split" if source is None else source.location.name
     looks = store.look(Event(now(), LOOK, f"test on {what}", card.id), images.dataset["hash"])

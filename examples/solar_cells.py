@@ -1,0 +1,27 @@
+"""Lay out the demo: a table of labelled solar cells, and a folder of others to predict.
+
+The images are the ELPV set by Buerhop-Lutz, Deitsch and others (CC BY-NC-SA 4.0), from the
+elpv-dataset package. Usage: solar_cells.py FOLDER
+"""
+
+import csv
+import shutil
+import sys
+from pathlib import Path
+
+import elpv_dataset
+
+KEPT_BACK = 60
+
+data, folder = Path(elpv_dataset.__file__).parent / "data", Path(sys.argv[1])
+cells = [line.split() for line in (data / "labels.csv").read_text().splitlines()]
+(folder / "new").mkdir(parents=True)
+for path, _, _ in cells[-KEPT_BACK:]:
+    shutil.copy(data / path, folder / "new")
+with (folder / "cells.csv").open("w", newline="") as file:
+    table = csv.writer(file)
+    table.writerow(["path", "label", "type", "batch"])
+    for number, (path, defect_probability, kind) in enumerate(cells[:-KEPT_BACK]):
+        label = "defective" if float(defect_probability) > 0.5 else "functional"
+        # Cells are listed module by module, about 60 to each, and the set names no module.
+        table.writerow([data / path, label, kind, number // 60])
