@@ -96,6 +96,7 @@ def test_other_content_is_refused_with_the_reason(content, reason):
         decode(content)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damaged_bytes_only_ever_raise_our_error():
     rng, refused = np.random.default_rng(0), 0
     for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"):

@@ -60,7 +60,7 @@ def test_the_ledger_counts_looks_and_marks_later_models(fitted):
     assert (fresh.images, fresh.looks, fresh.untouched) == (12, 1, True)
 
 
-def test_held_out_labels_and_pixels_cannot_move_the_network(fitted, fitted_once):
+def test_held_out_labels_and_pixels_cannot_move_the_network(fitted, fitted_once, model):
     for path in paths_in("test") + paths_in("validation")[::2]:
         target = path.parents[1] / ("good" if path.parent.name != "good" else "spot") / path.name
         path.rename(target)
@@ -68,7 +68,7 @@ def test_held_out_labels_and_pixels_cannot_move_the_network(fitted, fitted_once)
     again = fieldsight.fit("photos")
     assert "relabelled" in message(again, "data_changed")
     graphs = [Path(folder, "model.onnx").read_bytes() for folder in (again.folder, fitted_once.folder)]
-    images = np.stack([photo(n, "crack", (224, 224)) for n in range(3)])
+    images = np.stack([model.card.preprocess(photo(n, "crack")) for n in range(3)])
     assert np.allclose(*(Session(graph, ["logits"]).run(images)[0] for graph in graphs), atol=1e-4)
     assert again.validation.temperature > 2 * fitted.validation.temperature
 
@@ -111,7 +111,7 @@ def test_a_rare_class_is_learned_and_the_baseline_shown():
     tested = fieldsight.test()
     assert (tested.per_class["spot"].recall.value, tested.baseline_accuracy) == (1, 0.95)
     assert "95.0%" in Path(tested.report).read_text()
-    assert result.validation.images == 30
+    assert result.validation.per_class["spot"].support == 1
 
 
 def test_seventeen_images_train():

@@ -158,7 +158,7 @@ def _from_array(array: NDArray[Any], max_megapixels: float) -> Picture:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[:, :, 0]
     colours = ((3, np.uint8), (4, np.uint8), (3, np.uint16))
-    is_colour = array.ndim == 3 and (array.shape[2], array.dtype) in colours
+    is_colour = array.ndim == 3 and (array.shape[2], array.dtype.type) in colours
     if not is_colour and (array.ndim != 2 or array.dtype.kind not in "uif"):
         raise FieldsightError(
             f"An image array is uint8 (height, width, 3) or grey (height, width), not {array.dtype} "

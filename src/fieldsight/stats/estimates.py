@@ -9,6 +9,7 @@ from fieldsight.arrays import Floats, Ints
 from fieldsight.stats.bounds import ALPHA, Z, share_interval, student
 from fieldsight.stats.resampling import Resampler, spread
 
+# Added to an area's variance, over its groups squared. In simulation, 0.005 covered only 92% of the time.
 UNSEEN_AREA = 0.03
 
 
