@@ -1,8 +1,12 @@
-"""audit and split beside CleanVision and cleanlab: speed, edited copies, leaks and wrong labels."""
+"""audit and split beside CleanVision and cleanlab: speed, edited copies, leaks and wrong labels.
+
+Usage: auditing.py [NAME...], to run only some of the functions below.
+"""
 
 import csv
 import os
 import shutil
+import sys
 import tempfile
 from itertools import combinations
 from pathlib import Path
@@ -104,4 +108,5 @@ def confirmed_errors() -> None:
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     for benchmark in (speed, edited_copies, linked_tiles, swapped_labels, confirmed_errors):
-        benchmark()
+        if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            benchmark()

@@ -78,7 +78,9 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
     for _, stored in cache.read([key]):
         return _unpacked(stored)
 
-    projection, problem = pose(train, extractor, 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO), seed)
+    projection, problem = pose(
+        train, extractor, 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO), MAX_CENTRES, seed
+    )
     announce("Choosing the head in group folds")
     head = choose_head(problem, IMBALANCE[imbalance])
     recalls = [macro_recall(head, problem, power) or 0 for power in POWERS]
@@ -101,13 +103,15 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
     return classifier
 
 
-def pose(images: Dataset, extractor: Extractor, views: int, seed: int) -> tuple[Projection, Problem]:
+def pose(
+    images: Dataset, extractor: Extractor, views: int, most_centres: int, seed: int
+) -> tuple[Projection, Problem]:
     labels = images.labels().codes
     # Classes take turns, so that a rare one keeps all of its images as centres.
     shuffled = np.random.default_rng(seed).permutation(len(images))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     turn = np.arange(len(images)) - np.searchsorted(labels[by_class], labels[by_class])
-    centres = np.sort(by_class[np.argsort(turn, kind="stable")[:MAX_CENTRES]])
+    centres = np.sort(by_class[np.argsort(turn, kind="stable")[:most_centres]])
     projection, embedded = embed(extractor, images, centres, views)
     return projection, Problem(
         embedded, labels, images.groups, group_folds(labels, images.groups, FOLDS, seed), centres

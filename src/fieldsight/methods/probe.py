@@ -18,6 +18,8 @@ from fieldsight.progress import announce
 from fieldsight.runtime.features import Extractor
 from fieldsight.stats.components import renumbered
 
+CENTRES = 1024  # half a model's: the head's cost grows with their cube
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -31,7 +33,7 @@ def probe(images: Surveyed, cache: Path | None, max_megapixels: float, seed: int
     backbone, dataset = Backbone(), images.dataset
     preprocess = Preprocess(backbone.size, backbone.size, None, training_range(images.records["value_range"]))
     _, problem = pose(
-        dataset, Extractor(backbone_graph(backbone), preprocess, cache, max_megapixels), 1, seed
+        dataset, Extractor(backbone_graph(backbone), preprocess, cache, max_megapixels), 1, CENTRES, seed
     )
     announce("Scoring each image from the other folds")
     head = fit_head(problem, Recipe(weighted=False), RIDGES[1:])
