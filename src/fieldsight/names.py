@@ -14,8 +14,8 @@ def names(given: Names) -> tuple[str, ...]:
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one name share: letter case, spacing and Unicode form do not count."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """What two spellings of one name share: case, spacing, Unicode form and a final stop do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -135,6 +135,11 @@ def test_spellings_merge_and_numbers_sort_naturally():
     assert [finding.kind for finding in found.findings()] == ["labels_merged"]
 
 
+def test_wide_letters_a_final_stop_and_split_accents_are_spellings_too():
+    wide = "\N{FULLWIDTH LATIN SMALL LETTER C}af\xe9"
+    assert categorise(pl.Series(["caf\xe9", "caf\xe9", "cafe\u0301", "caf\xe9.", wide])).names == ("caf\xe9",)
+
+
 def test_a_measurement_is_cut_into_quarters():
     found = conditions(pl.Series([n / 4 for n in range(41)] + [None]))
     assert found.names == ("0 to 2.5", "2.5 to 5", "5 to 7.5", "7.5 to 10", "(empty)")

@@ -8,6 +8,7 @@ import polars as pl
 
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted, some_of
+from fieldsight.names import name_key
 from fieldsight.stats.components import components, links_within, renumbered
 from fieldsight.stats.estimates import Estimate
 from fieldsight.stats.kappa import cohen_kappa, fleiss_kappa, krippendorff_alpha
@@ -107,7 +108,7 @@ def _rater_columns(table: Table, grouped: Sequence[str]) -> list[str]:
     """All columns but the image's name, provided that they draw on the same labels."""
     skipped = {*map(table.find, ITEM_COLUMNS), *grouped}
     used = {
-        name: set(table.text(name).drop_nulls().str.to_lowercase())
+        name: set(map(name_key, table.text(name).drop_nulls().unique()))
         for name in table.frame.columns
         if name not in skipped
     }
