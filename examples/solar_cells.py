@@ -15,13 +15,14 @@ KEPT_BACK = 60
 
 data, folder = Path(elpv_dataset.__file__).parent / "data", Path(sys.argv[1])
 cells = [line.split() for line in (data / "labels.csv").read_text().splitlines()]
-(folder / "new").mkdir(parents=True)
+shutil.copytree(data / "images", folder / "images")
+(folder / "new").mkdir()
 for path, _, _ in cells[-KEPT_BACK:]:
-    shutil.copy(data / path, folder / "new")
+    shutil.move(folder / path, folder / "new")
 with (folder / "cells.csv").open("w", newline="") as file:
     table = csv.writer(file)
     table.writerow(["path", "label", "type", "batch"])
     for number, (path, defect_probability, kind) in enumerate(cells[:-KEPT_BACK]):
         label = "defective" if float(defect_probability) > 0.5 else "functional"
-        # Cells are listed module by module, about 60 to each, and the set names no module.
-        table.writerow([data / path, label, kind, number // 60])
+        # Cells are listed module by module, but the set names no module. Long runs keep most whole.
+        table.writerow([path, label, kind, number // 120])

@@ -289,4 +289,5 @@ def test_real_photos_from_three_cameras():
     result = fieldsight.test()
     assert result.metrics["macro_recall"].value > 0.9
     assert result.metrics["ece"].value < 0.06
+    assert result.uncalibrated["accuracy"] == result.metrics["accuracy"]
     assert {part.column for part in result.slices} == {"camera", "brightness", "sharpness", "megapixels"}

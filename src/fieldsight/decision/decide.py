@@ -13,6 +13,11 @@ def decided(rows: LabelledPredictions, policy: Policy) -> LabelledPredictions:
     """The rows with the policy's class, confidence and action."""
     if rows.probabilities is not None or rows.score is not None:
         rows = replace(rows, choice=policy.choose(rows.probabilities, rows.score, rows.positive))
+    return with_actions(rows, policy)
+
+
+def with_actions(rows: LabelledPredictions, policy: Policy) -> LabelledPredictions:
+    """The rows with the confidence of the classes that they have, and the policy's action."""
     if rows.probabilities is not None:
         rows = replace(rows, confidence=rows.probabilities[np.arange(len(rows)), rows.choice])
     if rows.confidence is None:

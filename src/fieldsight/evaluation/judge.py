@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fieldsight.decision.calibrator import Calibrator
-from fieldsight.decision.decide import decided
+from fieldsight.decision.decide import decided, with_actions
 from fieldsight.decision.fit_calibrator import logits_of
 from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError, check_seed
@@ -67,17 +67,14 @@ def judge(
 ) -> Evaluation:
     resampler = Resampler(raw.groups, judging.resamples, judging.seed)
     costs = policy.cost_matrix(len(raw.classes)) if policy and policy.costs else None
+    rows = as_given(raw) if policy is None else decided(calibrated(raw, calibrator), policy)
     uncalibrated = uncalibrated_reliability = None
     if calibrator and policy:
-        before = decided(
-            calibrated(raw, Calibrator()), Policy(policy.weights, unfamiliar_above=policy.unfamiliar_above)
-        )
-        uncalibrated, uncalibrated_reliability = (
-            measure(before, resampler, costs).metrics,
-            reliability(before, resampler),
-        )
+        # The same classes, so that the two columns differ by the temperature alone.
+        before = with_actions(replace(calibrated(raw, Calibrator()), choice=rows.choice), policy)
+        uncalibrated = measure(before, resampler, costs).metrics
+        uncalibrated_reliability = reliability(before, resampler)
         del before
-    rows = as_given(raw) if policy is None else decided(calibrated(raw, calibrator), policy)
     found = measure(rows, resampler, costs)
     per_class = _per_class(rows, resampler, found)
     slices, slice_findings = evaluate_slices(rows, found.metrics, costs, judging.resamples, judging.seed)

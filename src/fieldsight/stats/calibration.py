@@ -8,6 +8,7 @@ from fieldsight.stats.estimates import Figure, estimate
 from fieldsight.stats.resampling import Resampler
 
 ECE_BINS = 15
+FEW_GROUPS = 4
 
 
 def confidence_bins(confidence: Floats) -> Ints:
@@ -28,5 +29,8 @@ def calibration_error(resampler: Resampler, confidence: Floats, correct: Bools) 
     added = np.abs(clear + noise).sum(axis=1) - np.abs(clear).sum()
     low = max(value - float(np.quantile(added, 1 - ALPHA / 2)), 0)
     reach = -float(np.quantile(noise @ np.sign(gaps), ALPHA / 2))
-    high = min(value + max(reach, 1 - (ALPHA / 2) ** (1 / resampler.group_count)), 1)
+    if resampler.groups_in(correct.astype(np.int64), 2).min() < FEW_GROUPS:
+        # With hardly an error, or hardly a success, resampling cannot show the next one.
+        reach = max(reach, 1 - (ALPHA / 2) ** (1 / resampler.group_count))
+    high = min(value + reach, 1)
     return Figure(estimate(value, low, high), np.abs(resampled).sum(axis=1), resampler.group_count)
