@@ -20,7 +20,7 @@ from fieldsight.runtime.features import Extractor
 from fieldsight.runtime.session import Session
 
 CANDIDATES = [
-    *(Backbone(DEFAULT_BACKBONE, size) for size in (192, 208, 224, 256)),
+    *(Backbone(DEFAULT_BACKBONE, size) for size in (192, 208, 224)),
     *(Backbone("mobilenetv3_large_100.ra_in1k", size) for size in (160, 224)),
 ]
 
