@@ -51,6 +51,12 @@ def test_scores_are_never_taken_for_logits_or_clipped():
     assert result.metrics["auroc"].low < 0.5
 
 
+def test_one_group_says_almost_nothing_about_an_area():
+    table = {"label": list("abab"), "score": [1, 2, 3, 0.5], "lot": ["x"] * 4}
+    auroc = evaluate(table, positive="b", group="lot").metrics["auroc"]
+    assert auroc.high - auroc.low > 0.9
+
+
 def test_certain_and_wrong():
     result = evaluate({"label": ["0", "1", "1", "1"], "prob.1": [0, 0, 1, 1]})
     assert result.metrics["ece"].value == 0.25

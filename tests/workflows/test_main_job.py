@@ -114,6 +114,12 @@ def test_a_rare_class_is_learned_and_the_baseline_shown():
     assert result.validation.per_class["spot"].support == 1
 
 
+def test_a_hot_temperature_does_not_hand_good_parts_to_a_rare_class():
+    result = fieldsight.fit(make_folder(Path("d"), {"good": 8, "spot": 1}))
+    assert result.validation.temperature > 1
+    assert fieldsight.test().metrics["false_alarm_rate"].value == 0
+
+
 def test_seventeen_images_train():
     assert (
         sum(

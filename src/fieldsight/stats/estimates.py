@@ -55,7 +55,7 @@ def area(areas: Floats, deviations: Floats, groups: Ints) -> Figure:
     unseen = UNSEEN_AREA * float(np.sum(1 / groups.astype(float) ** 2)) / len(areas) ** 2.5
     variance = float(spread(shifts)) * float(student(support) / Z) ** 2 + unseen
     trials = value * (1 - value) / variance if 1e-12 < value < 1 - 1e-12 else support
-    low, high = share_interval(value, max(trials, support))
+    low, high = share_interval(value, np.clip(trials, support, support**2))
     return Figure(estimate(value, float(low), float(high)), value + shifts, support)
 
 

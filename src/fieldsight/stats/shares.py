@@ -49,7 +49,9 @@ class Shares:
         value = float(values.mean())
         unanimous_trials = len(values) ** 2 / np.sum(1 / trials)
         total = value * (1 - value) / variance if 0 < value < 1 else unanimous_trials
-        return Figure(estimate(value, *map(float, share_interval(value, total))), means, float(groups))
+        return Figure(
+            estimate(value, *map(float, share_interval(value, min(total, groups**2)))), means, float(groups)
+        )
 
 
 def shares(resampler: Resampler, hit: Bools, cells: Ints, cell_count: int) -> Shares:

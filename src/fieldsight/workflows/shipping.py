@@ -12,6 +12,7 @@ from fieldsight.dataset.adequacy import part_sizes
 from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION, Dataset, PartSize
 from fieldsight.dataset.grouping import stated_keys
 from fieldsight.dataset.reading import Source, Surveyed
+from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.choose_policy import choose_policy
 from fieldsight.decision.fit_calibrator import fit_temperature
 from fieldsight.decision.goal import Goal
@@ -34,6 +35,7 @@ from fieldsight.workflows.scoring import labelled, score, with_paths
 
 REPORT_FILE, MODEL_CARD_FILE = "report.html", "MODEL_CARD.md"
 LATENCY_BUDGET_MS = 33
+COLDEST = 0.05  # keeps the weights finite
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def ship(
     policy, policy_findings = choose_policy(
         calibrated(evidence, calibrator),
         goal,
-        weights=draft.card.policy.weights,
+        weights=_weights_at(draft.card, calibrator),
         held_out=len(rows),
         seed=judging.seed,
     )
@@ -141,6 +143,17 @@ def touched_test_finding(looks: int) -> Finding:
         "so choices "
         "may have been tuned to it. Seal a fresh one with fieldsight add NEW_DATA --fresh-test.",
     )
+
+
+def _weights_at(card: Card, calibrator: Calibrator) -> tuple[float, ...] | None:
+    """Class weights that pick the same classes at a new temperature.
+
+    A hot temperature flattens probabilities, and fixed weights would then hand everything to a rare class.
+    """
+    old, new = (
+        max(temperature, COLDEST) for temperature in (card.calibrator.temperature, calibrator.temperature)
+    )
+    return card.policy.weights and tuple(weight ** (old / new) for weight in card.policy.weights)
 
 
 def _with_folds(rows: LabelledPredictions, draft: Draft) -> LabelledPredictions:
