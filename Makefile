@@ -13,7 +13,7 @@ setup: .venv/.ready
 demo: setup
 	rm -rf demo
 	$(BIN)/python examples/solar_cells.py demo
-	cd demo && ../$(BIN)/fieldsight fit cells.csv --group batch --normal functional --slice type
+	cd demo && ../$(BIN)/fieldsight fit cells.csv --group module --normal functional --slice type
 	cd demo && ../$(BIN)/fieldsight test
 	cd demo && ../$(BIN)/fieldsight predict new -o decisions.csv
 
