@@ -6,10 +6,8 @@ import typer
 from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
+from fieldsight.cli.options import PROJECT, RESAMPLES
 from fieldsight.cli.running import guarded, run
-
-PROJECT = "fieldsight-project"
-RESAMPLES = 1000
 
 app = typer.Typer(
     help="Turn a folder of images into a vision model that can be trusted in the field.",

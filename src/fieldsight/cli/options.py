@@ -6,6 +6,10 @@ from typer import Argument, Option
 
 from fieldsight.errors import FieldsightError
 
+# The workflows' defaults again: importing theirs would load NumPy for --help.
+PROJECT = "fieldsight-project"
+RESAMPLES = 1000
+
 
 def _text(help_: str, metavar: str, *flags: str) -> Any:
     return Option(*flags, help=help_, metavar=metavar, show_default=False)

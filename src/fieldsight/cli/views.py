@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fieldsight.cli.options import PROJECT
 from fieldsight.cli.running import plain
 from fieldsight.findings import Finding, counted
 
@@ -68,9 +69,7 @@ class View:
             self.say(f"Report: {report}")
         project = self.parameters["project"]
         if command:
-            elsewhere = (
-                f" --project {shlex.quote(project)}" if project not in (None, "fieldsight-project") else ""
-            )
+            elsewhere = f" --project {shlex.quote(project)}" if project not in (None, PROJECT) else ""
             self.say(f"Next: fieldsight {command}{elsewhere}", "bold")
 
 

@@ -21,7 +21,6 @@ class Resampler:
         rng = np.random.default_rng(seed)
         self.groups = groups
         self.group_count = int(groups.max()) + 1
-        self.rng = rng
         self._units = min(self.group_count, MAX_UNITS)
         bundled = self.group_count > MAX_UNITS
         self._unit = (rng.permutation(self.group_count) % MAX_UNITS)[groups] if bundled else groups

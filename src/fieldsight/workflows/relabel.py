@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fieldsight.auditing.noise import ANSWER
 from fieldsight.dataset.dataset import TEST, Dataset
 from fieldsight.findings import Finding, about_images, some_of
 from fieldsight.project.intake import take_in
@@ -16,7 +17,7 @@ from fieldsight.tables.categories import MISSING, positions
 from fieldsight.tables.read import TableSource, read_table
 from fieldsight.tables.table import Table
 
-ANSWER_COLUMNS = ("correct_label", "label")  # the first is that of the audit's review sample
+ANSWER_COLUMNS = (ANSWER, "label")
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def _rows(answers: Table, dataset: Dataset, folder: Path) -> list[int]:
 
 def _labels(answers: Table, classes: tuple[str, ...], *, new_classes: bool) -> list[str | None]:
     """In the project's spelling. None where a reviewer left `correct_label` empty."""
-    is_review = answers.find(ANSWER_COLUMNS[0])
-    typed = (answers.text(ANSWER_COLUMNS[0]) if is_review else answers.filled_text("label")).to_list()
+    is_review = answers.find(ANSWER)
+    typed = (answers.text(ANSWER) if is_review else answers.filled_text("label")).to_list()
     found = positions([label or "" for label in typed], classes)
     unknown = np.array([label is not None and at == MISSING for label, at in zip(typed, found, strict=True)])
     if unknown.any() and not new_classes:
