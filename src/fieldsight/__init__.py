@@ -10,20 +10,27 @@ from typing import TYPE_CHECKING, Any
 from fieldsight.errors import FieldsightError
 
 if TYPE_CHECKING:
+    from fieldsight.images.corruptions import corrupt
     from fieldsight.runtime.model import load
+    from fieldsight.server.serve import serve
     from fieldsight.workflows.add import add
     from fieldsight.workflows.agreement import agreement
     from fieldsight.workflows.audit import audit
     from fieldsight.workflows.compare import compare
     from fieldsight.workflows.datasheet import datasheet
     from fieldsight.workflows.evaluate import evaluate
+    from fieldsight.workflows.export import export
     from fieldsight.workflows.fit import fit
+    from fieldsight.workflows.monitor import monitor
     from fieldsight.workflows.predict import predict
+    from fieldsight.workflows.profile import profile
     from fieldsight.workflows.promote import promote
     from fieldsight.workflows.recalibrate import recalibrate
     from fieldsight.workflows.relabel import relabel
+    from fieldsight.workflows.search import search
     from fieldsight.workflows.split import split
     from fieldsight.workflows.status import status
+    from fieldsight.workflows.stress import stress
     from fieldsight.workflows.test import test
 
 __all__ = [
@@ -32,16 +39,23 @@ __all__ = [
     "agreement",
     "audit",
     "compare",
+    "corrupt",
     "datasheet",
     "evaluate",
+    "export",
     "fit",
     "load",
+    "monitor",
     "predict",
+    "profile",
     "promote",
     "recalibrate",
     "relabel",
+    "search",
+    "serve",
     "split",
     "status",
+    "stress",
     "test",
 ]
 
@@ -50,8 +64,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'fieldsight' has no attribute {name!r}")
-        module = "fieldsight.runtime.model" if name == "load" else f"fieldsight.workflows.{name}"
-        return getattr(import_module(module), name)
+        elsewhere = {"load": "runtime.model", "corrupt": "images.corruptions", "serve": "server.serve"}
+        return getattr(import_module(f"fieldsight.{elsewhere.get(name, f'workflows.{name}')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

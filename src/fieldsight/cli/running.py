@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import Any
 
 import typer
@@ -26,13 +27,13 @@ def run(context: typer.Context, *unused: str) -> None:
     with guarded():
         with showing_progress():
             result = getattr(fieldsight, name)(**api_values(given))
-        from fieldsight.cli import views
-
         if context.params["json"]:
             print_json(list(result) if name == "split" else result)
+        topic = context.command.callback.__module__.rpartition(".")[2]
+        views = import_module(f"fieldsight.cli.views.{topic}")
         getattr(views, f"show_{name}")(result, views.View(context.params))
     goal = getattr(getattr(result, "validation", result), "goal", None)
-    if goal is not None and not goal.achieved:
+    if (goal is not None and not goal.achieved) or getattr(result, "fell_short", False):
         raise typer.Exit(GOAL_MISSED)
 
 

@@ -31,10 +31,14 @@ class Preprocess:
     value_range: tuple[float, float] = FULL_RANGE  # what becomes 0 and 255 in an image deeper than 8 bits
 
     def __call__(self, source: ImageSource, max_megapixels: float = MAX_MEGAPIXELS) -> Pixels:
+        return self.prepare(source, max_megapixels).pixels
+
+    def prepare(self, source: ImageSource, max_megapixels: float = MAX_MEGAPIXELS) -> Picture:
+        """The network's input, with the size of the image that it came from."""
         least = None if self.region else (OVERSAMPLING * self.width, OVERSAMPLING * self.height)
         picture = decode(source, least=least, max_megapixels=max_megapixels)
         pixels = resize(self._cut(picture), self.width, self.height)
-        return to_rgb(to_8_bits(pixels, self.value_range))
+        return Picture(to_rgb(to_8_bits(pixels, self.value_range)), picture.size)
 
     def _cut(self, picture: Picture) -> NDArray[Any]:
         if self.region is None:

@@ -37,7 +37,7 @@ class Card:
     created: str
     method: Literal["classifier"]
     backbone: str
-    precision: Literal["fp32"]
+    precision: str
     latency_ms: float
     classes: tuple[str, ...]
     normal: str | None

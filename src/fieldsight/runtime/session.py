@@ -1,8 +1,9 @@
 """Running an ONNX graph on images, in threads that overlap decoding with inference."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,50 +13,49 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 from fieldsight.arrays import Floats, Pixels
-from fieldsight.errors import UnreadableImageError
-from fieldsight.images.decode import ImageSource
-from fieldsight.images.preprocess import Preprocess
-from fieldsight.parallel import batched, map_ordered
+from fieldsight.parallel import usable_cores
 
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which ignores the variable
 
-BATCH = 8  # spreads the cost of reading the head's weights; 16 is barely faster
-
-
-@dataclass(frozen=True)
-class Batch:
-    sources: Sequence[ImageSource]
-    problems: dict[int, str]  # why an image is unreadable, by its position in the batch
-    outputs: list[Floats]  # one row per source; NaN where it is unreadable
+WARM_UP_RUNS, TIMED_RUNS = 3, 15
+MOST_THREADS = 4  # for one image; a mobile network's layers are too small to share more widely
 
 
 class Session:
     """One graph, which any number of threads may run at once, each on one core."""
 
     def __init__(self, graph: bytes, outputs: Sequence[str]) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._graph = graph
         self._outputs = list(outputs)
+        self._by_threads: dict[int, onnxruntime.InferenceSession] = {}
+        self._opening = threading.Lock()
 
-    def run(self, images: Pixels) -> list[Floats]:
-        return self._session.run(self._outputs, {"image": images})
+    def run(self, images: Pixels, *, alone: bool = False) -> list[Floats]:
+        """With `alone`, no other work is waiting, so this call takes several cores."""
+        threads = min(usable_cores(), MOST_THREADS) if alone else 1
+        return self._opened(threads).run(self._outputs, {"image": images})
 
-    def run_sources(
-        self, sources: Iterable[ImageSource], preprocess: Preprocess, max_megapixels: float
-    ) -> Iterator[Batch]:
-        def run_batch(batch: list[ImageSource]) -> Batch:
-            images = np.zeros((len(batch), preprocess.height, preprocess.width, 3), np.uint8)
-            problems = {}
-            for place, source in enumerate(batch):
-                try:
-                    images[place] = preprocess(source, max_megapixels)
-                except UnreadableImageError as error:
-                    problems[place] = str(error)
-            outputs = self.run(images)
-            for values in outputs if problems else ():
-                values[list(problems)] = np.nan
-            return Batch(batch, problems, outputs)
+    def latency(self, image: Pixels) -> float:
+        return median_ms(lambda: self.run(image[None], alone=True))
 
-        return map_ordered(run_batch, batched(sources, BATCH))
+    def _opened(self, threads: int) -> onnxruntime.InferenceSession:
+        with self._opening:
+            if threads not in self._by_threads:
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = threads
+                options.log_severity_level = 3
+                # Idle threads would otherwise spin on, and take a core from decoding.
+                options.add_session_config_entry("session.force_spinning_stop", "1")
+                self._by_threads[threads] = onnxruntime.InferenceSession(
+                    self._graph, options, providers=["CPUExecutionProvider"]
+                )
+            return self._by_threads[threads]
+
+
+def median_ms(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(WARM_UP_RUNS + TIMED_RUNS):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return round(1000 * float(np.median(times[WARM_UP_RUNS:])), 2)

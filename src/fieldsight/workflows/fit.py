@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Unpack
 
 import numpy as np
@@ -11,16 +11,17 @@ from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
 from fieldsight.evaluation.promises import Prevalence
-from fieldsight.images.preprocess import Preprocess, parse_region, training_range
-from fieldsight.methods.classifier import IMBALANCE, fit_classifier, require_classes
+from fieldsight.images.preprocess import parse_region
+from fieldsight.methods.classifier import IMBALANCE, require_classes
+from fieldsight.methods.frozen import fit_frozen
+from fieldsight.methods.job import Job, Network
+from fieldsight.methods.network import choose_network
 from fieldsight.names import Names, names
-from fieldsight.nets.catalogue import DEFAULT_BACKBONE, Backbone, backbone_graph
 from fieldsight.project.intake import take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import FORMAT, Card, Training
-from fieldsight.runtime.features import Extractor
 from fieldsight.storage import StrPath
 from fieldsight.tables.categories import normal_position
 from fieldsight.workflows.options import DataAndGoalOptions, divide, settings_with, source_of
@@ -37,6 +38,11 @@ def fit(
     method: str | None = None,
     backbone: str | None = None,
     imbalance: str = "auto",
+    latency: float | None = None,
+    precision: str = "auto",
+    prune: float | None = None,
+    robust: bool = False,
+    chooser: Callable[[Job], Network] | None = None,
     roi: str | Sequence[int] | None = None,
     slice: Names = None,
     prevalence: Prevalence = None,
@@ -49,7 +55,6 @@ def fit(
     """
     data_options, goal = divide(options)
     judging, region = Judging(seed=seed, prevalence=prevalence), parse_region(roi)
-    network = Backbone(backbone or DEFAULT_BACKBONE)
     for option, value, valid in (
         ("--method", method or METHODS[0], METHODS),
         ("--imbalance", imbalance, IMBALANCE),
@@ -69,11 +74,20 @@ def fit(
         check_goal(goal, labels.names, normal)
         slices = tuple(dataset.metadata_column(name, "--slice")[0] for name in names(slice))
 
-        preprocess = Preprocess(
-            network.size, network.size, region, training_range(train.records["value_range"])
+        job = Job(
+            train,
+            store.cache,
+            settings.max_megapixels,
+            seed,
+            region,
+            backbone,
+            imbalance,
+            latency,
+            precision,
+            prune,
+            robust,
         )
-        extractor = Extractor(backbone_graph(network), preprocess, store.cache, settings.max_megapixels)
-        classifier = fit_classifier(train.dataset, extractor, imbalance, seed)
+        network, classifier = fit_frozen(job, (chooser or choose_network)(job))
 
         grouping = settings.grouping
         counts = dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=True))
@@ -81,15 +95,15 @@ def fit(
             format=FORMAT,
             method="classifier",
             backbone=network.name,
-            precision="fp32",
+            precision=network.precision,
             classes=labels.names,
             normal=None if normal is None else labels.names[normal],
-            preprocess=preprocess,
+            preprocess=network.extractor.preprocess,
             calibrator=Calibrator(),
             policy=Policy(classifier.summary.weights),
             training=Training(
                 counts,
-                classifier.summary.choices,
+                network.choices | classifier.summary.choices,
                 grouping.columns,
                 grouping.pattern,
                 grouping.infer,
@@ -113,7 +127,7 @@ def fit(
             goal,
             judging,
             slices=slices,
-            findings=[*intake.findings, *classifier.findings()],
+            findings=[*intake.findings, *network.findings, *classifier.findings()],
             max_megapixels=settings.max_megapixels,
             state=intake.state,
         )

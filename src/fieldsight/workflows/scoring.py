@@ -52,7 +52,7 @@ def score(
     for batch in model.run(tracked(dataset["path"], "Scoring", len(dataset)), max_megapixels):
         for place, problem in batch.problems.items():
             raise FieldsightError(f"{shown(str(batch.sources[place]))}: {problem}.")
-        outputs.append(batch.outputs)
+        outputs.append((batch.outputs["logits"], batch.outputs["novelty"]))
     logits, novelty = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
     if not np.isfinite(logits).all():
         raise FieldsightError(

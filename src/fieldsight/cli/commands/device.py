@@ -1,0 +1,5 @@
+"""Commands for fitting a model to a device."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for stressing a model."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,33 @@
+"""Results about fitting and testing a model, on the terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fieldsight.cli.views.judging import show_evaluation
+from fieldsight.cli.views.view import View, sizes
+
+if TYPE_CHECKING:
+    from fieldsight.workflows.results import FitResult, TestResult
+
+
+def show_fit(result: FitResult, view: View) -> None:
+    view.say(
+        f"Model {result.model}: a {result.method}, as {result.method_reason}. {result.latency_ms:.1f} ms an "
+        f"image in {result.precision}.",
+        "bold",
+    )
+    view.say(f"Images: {sizes(result.splits)}. On validation:")
+    show_evaluation(result.validation, view, brief=True)
+    view.findings(result.findings)
+    view.end("test", result.report)
+
+
+def show_test(result: TestResult, view: View) -> None:
+    view.say(f"Model {result.model}, look {result.looks} at these images.", "bold")
+    show_evaluation(result, view)
+    view.findings(result.findings)
+    view.end("predict FOLDER -o decisions.csv", result.report)
+
+
+show_recalibrate = show_fit

@@ -1,0 +1,1 @@
+"""Stressing a model."""
