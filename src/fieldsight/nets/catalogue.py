@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,20 +40,38 @@ def user_cache() -> Path:
 
 def backbone_graph(backbone: Backbone) -> bytes:
     """The ONNX graph, `image` to `features`. Only the first call on a machine needs torch."""
-    file = user_cache() / "backbones" / f"{backbone.name}-{backbone.size}-{EXPORT_VERSION}.bin"
+
+    def export() -> bytes:
+        from fieldsight.nets.export import export_pooled
+
+        return export_pooled(backbone.name, backbone.size, LAYERS_USED.get(backbone.name))
+
+    return cached_graph(f"{backbone.name}-{backbone.size}", export)
+
+
+def cached_graph(key: str, export: Callable[[], bytes]) -> bytes:
+    """The graph kept under `key`, a file name. `export` makes it once, and does its own import of torch."""
+    file = user_cache() / "backbones" / f"{key}-{EXPORT_VERSION}.bin"
     if file.is_file():
         stored = file.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
     announce("Preparing the backbone, once for this user")
-    try:
-        from fieldsight.nets.export import export_pooled
-    except ImportError as error:
-        raise FieldsightError(
-            f'This needs the train extra ({error}). In a checkout of fieldsight, run: pip install ".[train]"'
-        ) from error
-    graph = export_pooled(backbone.name, backbone.size, LAYERS_USED.get(backbone.name))
+    with needing("train"):
+        graph = export()
     # A read-only home costs only this export again.
     with suppress(FieldsightError), written_whole(file) as partial:
         partial.write_bytes(hashlib.sha256(graph).digest() + graph)
     return graph
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise FieldsightError(
+            f"This needs the {extra} extra ({error}). In a checkout of fieldsight, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,25 +71,36 @@ def _channels_first(values: Tensor) -> Tensor:
 
 
 def export_pooled(name: str, size: int, layers: int | None) -> bytes:
-    network = pretrained(name, size)
+    network, example = pretrained(name, size), torch.zeros(2, size, size, 3, dtype=torch.uint8)
+    try:
+        with torch.no_grad():
+            return traced(Pooled(network, size, layers), example, ["image"], ["features"])
+    except (RuntimeError, AssertionError, ValueError) as error:
+        reason = str(error).splitlines()[0]
+        raise FieldsightError(
+            f"{name} cannot be exported at {size} px: {reason} Try another --backbone."
+        ) from error
+
+
+def traced(
+    module: nn.Module,
+    example: Tensor | tuple[Tensor, ...],
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+) -> bytes:
+    """The module, put in evaluation mode, as an ONNX graph whose first axis everywhere is `batch`."""
     graph: Any = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        try:
-            # The tracing exporter takes half a second, and needs no further package.
-            torch.onnx.export(
-                Pooled(network, size, layers).eval(),
-                (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
-                graph,
-                dynamo=False,
-                opset_version=OPSET,
-                input_names=["image"],
-                output_names=["features"],
-                dynamic_axes={"image": {0: "batch"}, "features": {0: "batch"}},
-            )
-        except (RuntimeError, AssertionError, ValueError) as error:
-            reason = str(error).splitlines()[0]
-            raise FieldsightError(
-                f"{name} cannot be exported at {size} px: {reason} Try another --backbone."
-            ) from error
+        # The tracing exporter takes half a second, and needs no further package.
+        torch.onnx.export(
+            module.eval(),
+            example if isinstance(example, tuple) else (example,),
+            graph,
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_axes={name: {0: "batch"} for name in (*input_names, *output_names)},
+        )
     return bytes(graph.getvalue())
