@@ -19,7 +19,7 @@ from fieldsight.decision.goal import Goal
 from fieldsight.evaluation.judge import Judging, calibrated, judge
 from fieldsight.findings import Finding, counted
 from fieldsight.images.decode import decode
-from fieldsight.methods.graph import stamped
+from fieldsight.methods.building import stamped
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.progress import announce
 from fieldsight.project.project import Project

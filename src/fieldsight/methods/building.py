@@ -1,0 +1,54 @@
+"""Adding nodes, and later the calibrator and card, to an ONNX graph."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from fieldsight.runtime.card import Card
+
+TEMPERATURE = "temperature"
+
+
+class Builder:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph = graph
+
+    def constant(self, values: Any, name: str | None = None, dtype: type = np.float32) -> str:
+        name = name or f"head/constant{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def node(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
+        """Inputs are other nodes' names, or values."""
+        name = name or f"head/{operator}{len(self._graph.node)}"
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self._graph.node.append(helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def output(self, name: str, *shape: int) -> None:
+        self._graph.output.append(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
+        )
+
+
+def stamped(graph: bytes, card: Card) -> bytes:
+    """The graph with the card's temperature, and with what another program needs to use it."""
+    model = onnx.load_from_string(graph)
+    temperature = next(tensor for tensor in model.graph.initializer if tensor.name == TEMPERATURE)
+    temperature.CopyFrom(
+        numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE)
+    )
+    described = {
+        "classes": card.classes,
+        "preprocess": asdict(card.preprocess),
+        "policy": asdict(card.policy),
+    }
+    properties = {name: json.dumps(value) for name, value in described.items()}
+    helper.set_model_props(
+        model, {"model": card.id, TEMPERATURE: str(card.calibrator.temperature), **properties}
+    )
+    return model.SerializeToString()
