@@ -1,1 +1,1 @@
-"""Whether the field still looks like the data that a model was judged on."""
+"""Whether images in the field are still like those on which a model's promise was measured."""
