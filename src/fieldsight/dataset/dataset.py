@@ -16,6 +16,8 @@ from fieldsight.tables.table import find_column
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 RETIRED = "retired"  # test images that a fresh test set has replaced: never trained on, never tested again
 ASIDE = "aside"  # images that would leak or that carry two labels
+SAMPLE = "sample"  # reviewed images that were drawn at random in the field, and may calibrate or test
+FROM_REVIEW = -1  # the `source` of images that were labelled on the review page
 
 SCHEMA = pl.Schema(
     {
@@ -86,6 +88,11 @@ class Dataset:
 
     def is_in(self, split: str) -> Bools:
         return (self.frame["split"] == split).fill_null(False).to_numpy()
+
+    @property
+    def from_review(self) -> Bools:
+        """Most such images were picked as doubtful, so no figure or threshold may rest on them."""
+        return (self.frame["source"] == FROM_REVIEW).fill_null(False).to_numpy()
 
     def part(self, split: str) -> "Dataset":
         return self.take(self.is_in(split))

@@ -18,8 +18,11 @@ from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted, some_of
 from fieldsight.images.formats import image_files
 from fieldsight.images.survey import Survey, survey
+from fieldsight.names import name_key
 from fieldsight.storage import absolute, printable, shown
 from fieldsight.tables.categories import MISSING, positions
+
+DEFECT_NAMES = ("defect", "defects", "defective", "bad", "ng", "nok", "anomaly", "anomalies", "anomalous")
 
 
 @dataclass(frozen=True)
@@ -140,11 +143,12 @@ def _readable(listed: Dataset, surveyed: Survey, findings: list[Finding]) -> Sur
 
 
 def among_classes(images: Surveyed, source: Source, classes: Sequence[str], normal: str | None) -> Surveyed:
-    """Beside known classes, a flat folder holds the one that it is named after, or else good parts."""
+    """Beside known classes, a flat folder holds the class or defects of its name, or else good parts."""
     if not source.location.is_dir() or any("/" in name for name in images.dataset["name"]):
         return images
     at = positions([source.location.name], classes)[0]
-    label = normal if at == MISSING else classes[at]
+    is_defects = name_key(source.location.name) in DEFECT_NAMES
+    label = classes[at] if at != MISSING else source.location.name if is_defects else normal
     if label is None:
         raise FieldsightError(
             f"{shown(source.location)} has no class folders, and there is no good class to take it for. "

@@ -1,5 +1,6 @@
 """Train, validation and test, by group, growing from any split that is already stored."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fieldsight.arrays import Bools, Ints
-from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, TRAIN, VALIDATION, Dataset
+from fieldsight.dataset.dataset import ASIDE, RETIRED, SAMPLE, TEST, TRAIN, VALIDATION, Dataset
 from fieldsight.dataset.grouping import Keys, Ties
 from fieldsight.findings import Finding, about_images
 from fieldsight.stats.components import components, renumbered
@@ -59,6 +60,10 @@ def split_dataset(
     restarted = _cannot_stand(before, stated, ties)
     if restarted:
         stored, before = {}, np.full(len(dataset), FREE, object)
+    # Reviewed images are never dealt. They are placed last, and so cannot move any other image.
+    reviewed = dataset.from_review & (before != TRAIN)
+    usable &= ~reviewed
+    before[reviewed] = FREE
     supplied = {side for side in HELD_OUT_SHARES if (stated[usable] == side).any()}
     # An image that the user newly holds out would leak, if it is firmly tied to another side.
     newly_held = usable & (before == FREE) & np.isin(stated, list(HELD_OUT_SHARES))
@@ -94,11 +99,19 @@ def split_dataset(
         sides[fresh_test & (sides == FREE)] = TEST
         stored = {h: Placement(RETIRED, p.keys) if p.side == TEST else p for h, p in stored.items()}
     _deal_free(sides, dataset.labels().codes, clusters, stated, supplied, seed)
+    _place_reviewed(sides, reviewed, stated == SAMPLE, ties, keys, departed, seed)
+    findings += about_images(
+        "review_held_out",
+        "reviewed but not trained on, as each shares a group with a held-out image",
+        dataset.ids(reviewed & (sides == ASIDE)),
+    )
     findings += _suspected(dataset, ties, sides)
     groups = components(
         len(dataset), [pairs for side in set(sides) for pairs in ties.among(sides == side).every]
     )
-    placed = {hashes[row]: Placement(sides[row], own_keys[row]) for row in np.flatnonzero(sides != ASIDE)}
+    placed = {
+        hashes[row]: Placement(sides[row], own_keys[row]) for row in np.flatnonzero(np.isin(sides, SIDES))
+    }
     return Split(
         dataset.with_columns(split=sides.tolist(), group=renumbered(groups)),
         {**stored, **placed},
@@ -196,6 +209,36 @@ def _deal_free(
         sides[free] = np.array(list(shares), object)[
             deal(labels[free], clusters[free], list(shares.values()), seed, already)
         ]
+
+
+def _place_reviewed(
+    sides: Sides,
+    reviewed: Bools,
+    sampled: Bools,
+    ties: Ties,
+    keys: Keys,
+    departed: Mapping[str, set[str]],
+    seed: int,
+) -> None:
+    """Reviewed images train, unless their group is held out. The random sample holds out its own groups."""
+    if not reviewed.any():
+        return
+    clusters = ties.among(reviewed).groups(len(sides))
+    others = np.where(sides == ASIDE, FREE, sides)
+    touched = _neighbouring_sides(reviewed, others, ties, np.concatenate([ties.copies, ties.shots]))
+    members = defaultdict(list)
+    for row in np.flatnonzero(reviewed).tolist():
+        members[clusters[row]].append(row)
+    for rows in members.values():
+        groups = {key for row in rows for key in keys[row]}
+        near = set[str]().union(
+            *(touched.get(row, ()) for row in rows), *(departed.get(k, ()) for k in groups)
+        )
+        held_out = bool(near - {TRAIN})
+        if not near and sampled[rows].any():
+            # Nearly every large group, such as a lot, has a sampled image, so a coin lets half train.
+            held_out = not groups or zlib.crc32(f"{seed}:{min(groups)}".encode()) % 2 == 0
+        sides[rows] = np.where(sampled[rows], SAMPLE, ASIDE) if held_out else TRAIN
 
 
 def _suspected(dataset: Dataset, ties: Ties, sides: Sides) -> list[Finding]:

@@ -16,8 +16,10 @@ from fieldsight.dataset.splitting import split_dataset
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.findings import Finding, counted
 from fieldsight.names import default_normal, name_key
+from fieldsight.project.field_images import with_reviewed
 from fieldsight.project.project import Project
 from fieldsight.project.records import FRESH_TEST, NEW_SPLIT, DataState, Event, LabelChange, Settings, now
+from fieldsight.project.reviews import project_of_field
 from fieldsight.storage import shown
 
 RELATED_SHARE = 0.5
@@ -60,6 +62,13 @@ def gather(
     before = project.dataset() if project else Dataset.of({"path": []}, {})
     sources, parts = project.sources() if project else [], dict[int, Surveyed]()
     position = None
+    if data is not None and (owner := project_of_field(data.location)):
+        if project is None or owner != project.folder.resolve():
+            raise FieldsightError(
+                f"{shown(data.location)} holds the kept pictures of another project, which has their labels. "
+                f"Pass --project {shown(owner)}."
+            )
+        data = None  # the reviews come in below, whatever is given
     if data is not None:
         known = next((source for source in sources if source.location == data.location), None)
         data = (
@@ -81,6 +90,10 @@ def gather(
         for part, source in zip(every[1:], sources[1:], strict=True)
     ]
     images = combine(every, sources)
+    if project:
+        images = with_reviewed(
+            images, project.folder, settings.grouping.columns, project.cache, settings.max_megapixels
+        )
     history = [*(project.label_changes() if project else ()), *corrections]
     return Gathered(sources, position, replace(images, dataset=corrected(images.dataset, history)), before)
 
@@ -109,6 +122,8 @@ def take_in(
     keys, findings = stated_keys(dataset, settings.grouping)
     ties = find_ties(images.records, keys, infer=settings.grouping.infer, cache=cache)
     stored = project.placements(settings.split_number) if project else {}
+    if fresh_test and position is None:
+        raise FieldsightError("Reviewed images cannot be sealed. fieldsight test takes their folder as DATA.")
     fresh = (dataset.frame["source"] == position).to_numpy() if fresh_test else None
     split = split_dataset(dataset, ties, keys, stored, seed, fresh)
     if fresh_test and not split.dataset.is_in(TEST).any():

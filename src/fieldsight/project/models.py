@@ -1,5 +1,6 @@
 """Finding a model by id or folder. It stays light, since `predict` starts here."""
 
+import os
 import sqlite3
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from fieldsight.findings import some_of
 from fieldsight.images.formats import PROJECT_FILE
 from fieldsight.project.database import transaction
 from fieldsight.runtime.card import CARD_FILE
-from fieldsight.storage import StrPath
+from fieldsight.storage import StrPath, absolute, shown
 
 DEFAULT_PROJECT = "fieldsight-project"
 MODELS_FOLDER = "models"
@@ -36,6 +37,21 @@ def model_folder(project: StrPath, model: StrPath | None, *, for_the_field: bool
             f"There is no model in {project}. Run fieldsight fit DATA, or pass --project or --model."
         )
     return Path(project, MODELS_FOLDER, preferred or ids[0])
+
+
+def last_promotion(project: StrPath) -> tuple[int, str] | None:
+    """Its number in the ledger, and the model."""
+    with transaction(Path(project, PROJECT_FILE)) as database:
+        return database.execute(
+            "SELECT number, model FROM ledger WHERE event = 'promotion' ORDER BY number DESC"
+        ).fetchone()
+
+
+def project_of_model(project: StrPath, model: Path) -> Path:
+    """The project that holds this model folder, unless another is named, so that its ledger counts."""
+    owner = absolute(model).parent.parent
+    is_named = os.fspath(project) != DEFAULT_PROJECT and Path(project, PROJECT_FILE).is_file()
+    return Path(shown(owner) if (owner / PROJECT_FILE).is_file() and not is_named else project)
 
 
 def field_model(database: sqlite3.Connection) -> str | None:

@@ -19,9 +19,9 @@ from fieldsight.dataset.splitting import Placement
 from fieldsight.errors import FieldsightError
 from fieldsight.images.formats import PROJECT_FILE
 from fieldsight.project.database import transaction
-from fieldsight.project.models import DEFAULT_PROJECT, MODELS_FOLDER, field_model
+from fieldsight.project.models import MODELS_FOLDER, field_model, project_of_model
 from fieldsight.project.records import LOOK, DataState, Event, LabelChange, ModelEntry, Settings
-from fieldsight.storage import PARTIAL_PREFIX, StrPath, absolute, relative, remove, shown, written_whole
+from fieldsight.storage import PARTIAL_PREFIX, StrPath, relative, remove, written_whole
 
 IMAGE_COLUMNS = ", ".join(f'"{name}"' for name in (*SCHEMA, "metadata"))
 
@@ -40,10 +40,7 @@ class Project:
 
     @classmethod
     def of_model(cls, folder: StrPath, model: Path) -> "Project":
-        """The project that holds this model folder, unless another is named, so that its ledger counts."""
-        owner = absolute(model).parent.parent
-        is_named = os.fspath(folder) != DEFAULT_PROJECT and Path(folder, PROJECT_FILE).is_file()
-        return cls(shown(owner) if (owner / PROJECT_FILE).is_file() and not is_named else folder)
+        return cls(project_of_model(folder, model))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

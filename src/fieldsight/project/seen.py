@@ -28,6 +28,7 @@ def seen_table(images: Surveyed, keys: Keys, role: str) -> pl.DataFrame:
             pl.Series("keys", keys, pl.List(pl.String)),
             images.dataset.frame["label"],
             images.dataset.frame["group"],
+            pl.Series("from_review", images.dataset.from_review, pl.Boolean),
         ]
     )
 

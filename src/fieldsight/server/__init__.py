@@ -1,1 +1,1 @@
-"""The HTTP server and its pages."""
+"""Decisions over HTTP, and the pages on which people review and monitor them."""

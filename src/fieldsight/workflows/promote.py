@@ -4,7 +4,7 @@ from fieldsight.errors import FieldsightError
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.records import PROMOTION, Event, now
-from fieldsight.runtime.model import load
+from fieldsight.project.trial import load_working
 from fieldsight.storage import StrPath
 
 
@@ -15,8 +15,8 @@ class Promotion:
 
 
 def promote(model: StrPath, *, project: StrPath = DEFAULT_PROJECT) -> Promotion:
-    """Make `predict` take this model by default. Promoting an older one is the rollback."""
-    store, loaded = Project(project), load(model_folder(project, model))
+    """Make this the model for the field; a running server switches to it. An older one is the rollback."""
+    store, loaded = Project(project), load_working(model_folder(project, model))
     if store.entry(loaded.id) is None:
         raise FieldsightError(
             f"{model} is not a model of {project}. Pass it to predict with --model instead."

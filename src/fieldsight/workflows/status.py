@@ -3,9 +3,11 @@ from dataclasses import dataclass
 from fieldsight.dataset.adequacy import class_counts, part_sizes
 from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, PartSize
 from fieldsight.errors import FieldsightError
+from fieldsight.project.history import History
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.records import LOOK, Event, LabelChange
+from fieldsight.project.reviews import Reviews
 from fieldsight.storage import StrPath, shown
 
 
@@ -34,13 +36,16 @@ class Status:
     models: list[ModelStatus]
     ledger: list[Event]
     label_changes: list[LabelChange]
+    decisions: int  # in the log
+    reviews: dict[str, int]  # kept pictures, by state
 
 
 def status(*, project: StrPath = DEFAULT_PROJECT) -> Status:
     """The project's data, models and looks."""
     store = Project(project)
     dataset, settings, ledger, entries = store.dataset(), store.settings(), store.ledger(), store.entries()
-    if not (len(dataset) or ledger or entries):
+    decisions = History(store.folder).count()
+    if not (len(dataset) or ledger or entries or decisions):
         raise FieldsightError(
             f"There is no project at {project}. Run fieldsight fit DATA, or pass --project."
         )
@@ -65,4 +70,6 @@ def status(*, project: StrPath = DEFAULT_PROJECT) -> Status:
         ],
         ledger=ledger,
         label_changes=store.label_changes(),
+        decisions=decisions,
+        reviews=Reviews(store.folder).counts(),
     )

@@ -3,19 +3,38 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Context
+from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
 from fieldsight.cli.options import PROJECT
 from fieldsight.cli.running import guarded, run
+from fieldsight.errors import FieldsightError
 
 app = typer.Typer()
+
+Sample = Annotated[
+    float | None, Option(help="Keep this share of all images, at random. By default 0.02.", metavar="SHARE")
+]
+DiskCap = Annotated[float | None, Option(help="The space for kept pictures. By default 2000.", metavar="MB")]
 
 
 @app.command()
 def predict(
     paths: Annotated[list[str], Argument(help="Image files, or folders to search.", metavar="PATH...")],
     output: o.Output = None,
+    heatmaps: Annotated[
+        str | None, Option(help="Write a heat map of each image here.", metavar="DIR")
+    ] = None,
+    follow: Annotated[bool, Option("--follow", help="Go on with files that appear in the folders.")] = False,
+    until_idle: Annotated[
+        float | None, Option(help="Stop following after this long with nothing new.", metavar="SECONDS")
+    ] = None,
+    log: Annotated[bool, Option("--log", help="Log the decisions, for review and monitor.")] = False,
+    metadata: Annotated[
+        list[str] | None, Option(help="Log this with each image, as in camera=left.", metavar="NAME=VALUE")
+    ] = None,
+    sample: Sample = None,
+    disk_cap: DiskCap = None,
     model: o.Model = None,
     max_megapixels: o.MaxMegapixels = None,
     project: o.Project = PROJECT,
@@ -26,7 +45,85 @@ def predict(
     from fieldsight.cli.streaming import stream_decisions
 
     with guarded():
-        stream_decisions(paths, project, model, output, max_megapixels, as_json=json)
+        if wrong := [entry for entry in metadata or () if "=" not in entry]:
+            raise FieldsightError(f'--metadata takes NAME=VALUE, such as camera=left, not "{wrong[0]}".')
+        stream_decisions(
+            paths,
+            project,
+            model,
+            output,
+            max_megapixels,
+            as_json=json,
+            heatmaps=heatmaps,
+            follow=follow,
+            until_idle=until_idle,
+            log=log,
+            metadata=dict(entry.split("=", 1) for entry in metadata or ()),
+            sample=sample,
+            disk_cap=disk_cap,
+            seed=seed,
+        )
+
+
+@app.command()
+def serve(
+    context: Context,
+    host: Annotated[
+        str, Option(help="Any address but this machine's own needs a token.", metavar="ADDRESS")
+    ] = ("127.0.0.1"),
+    port: Annotated[int, Option(help="0 takes a free one.", metavar="N")] = 8000,
+    token: Annotated[
+        str | None, Option(help="Ask every client for this. By default $FIELDSIGHT_TOKEN.", metavar="TEXT")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="A further name that clients may use for this machine.", metavar="NAME")
+    ] = None,
+    sample: Sample = None,
+    second_opinions: Annotated[
+        float | None, Option(help="Ask two reviewers about this share. By default 0.1.", metavar="SHARE")
+    ] = None,
+    disk_cap: DiskCap = None,
+    queue: Annotated[int | None, Option(help="Images that may wait. By default 256.", metavar="N")] = None,
+    max_upload: Annotated[
+        float | None, Option(help="Refuse larger bodies. By default 64.", metavar="MB")
+    ] = None,
+    upload_timeout: Annotated[
+        float | None, Option(help="Drop slower uploads. By default 30.", metavar="SECONDS")
+    ] = None,
+    max_megapixels: o.MaxMegapixels = None,
+    model: o.Model = None,
+    project: o.Project = PROJECT,
+    seed: o.Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """Answer over HTTP, log each decision, and show the review and monitor pages."""
+    import fieldsight
+    from fieldsight.cli.views.field import announce_server
+
+    given = o.api_values({name: value for name, value in context.params.items() if name != "json"})
+    with guarded():
+        fieldsight.serve(**given, started=lambda server: announce_server(server, context.params))
+
+
+@app.command()
+def monitor(
+    context: Context,
+    paths: Annotated[
+        list[str] | None,
+        Argument(help="Images to check. By default the logged decisions.", metavar="[PATH...]"),
+    ] = None,
+    window: Annotated[
+        int | None, Option(help="Test the latest N decisions. By default 30, 100, 300 and 1000.", metavar="N")
+    ] = None,
+    report: o.Report = None,
+    model: o.Model = None,
+    max_megapixels: o.MaxMegapixels = None,
+    project: o.Project = PROJECT,
+    seed: o.Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """Check for drift, and whether the promise still holds."""
+    run(context, "seed")
 
 
 @app.command()
@@ -37,11 +134,11 @@ def promote(
     seed: o.Seed = 0,
     json: o.Json = False,
 ) -> None:
-    """Make predict use this model. An older one rolls back."""
+    """Make predict and serve use this model. An older one rolls back."""
     run(context, "seed")
 
 
 @app.command()
 def status(context: Context, project: o.Project = PROJECT, seed: o.Seed = 0, json: o.Json = False) -> None:
-    """Show the project's data, models and looks."""
+    """Show the project's data, models, looks and reviews."""
     run(context, "seed")
