@@ -21,17 +21,45 @@ LAYERS_USED = {DEFAULT_BACKBONE: 24}
 
 
 @dataclass(frozen=True)
+class Entry:
+    name: str
+    gmacs: float  # of the whole network at 224 px
+    sizes: tuple[int, ...] = (64, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256, 320)
+
+
+# What a search tries, in this order. The weights of each are under Apache-2.0.
+CATALOGUE = (
+    Entry(DEFAULT_BACKBONE, 0.19),
+    Entry("mobilenetv3_large_100.ra_in1k", 0.22),
+    Entry("efficientnet_b0.ra_in1k", 0.39),
+    Entry("mobilenetv3_small_100.lamb_in1k", 0.06),
+    Entry("mobilenetv2_100.ra_in1k", 0.30),
+    Entry("vit_small_patch14_dinov2.lvd142m", 6.1, (112, 168, 224)),
+    Entry("resnet18.a1_in1k", 1.8),
+    Entry("deit_tiny_distilled_patch16_224.fb_in1k", 1.3, (128, 160, 224)),
+    Entry("resnet50.a1_in1k", 4.1),
+)
+
+
+@dataclass(frozen=True)
 class Backbone:
     """A timm network that turns an image into the mean and maximum of many layers' activations."""
 
     name: str = DEFAULT_BACKBONE
     size: int = 208  # the largest that keeps predict above twice its fastest peer; see docs/benchmarks.md
+    depth: float = 1.0  # the share of each stage's blocks
+    width: float = 1.0  # the share of the channels inside each block
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.]*", self.name, re.ASCII):
             raise FieldsightError(
                 f'--backbone takes a timm name, such as {DEFAULT_BACKBONE}, not "{self.name}".'
             )
+
+    @property
+    def is_scaled(self) -> bool:
+        """Such a network needs training on images before it is of use."""
+        return self.depth < 1 or self.width < 1
 
 
 def user_cache() -> Path:

@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fieldsight.errors import FieldsightError
-from fieldsight.nets.weights import pretrained
+from fieldsight.nets.weights import pretrained, untrained
 
 OPSET = 18
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU, nn.GELU, nn.LeakyReLU)
@@ -39,7 +40,7 @@ class Pooled(nn.Module):
             stem.weight.data *= self.scale
         self._maps: list[Tensor] = []
         for module in network.modules():
-            if isinstance(module, ACTIVATIONS) or type(module).__name__.startswith("GELU"):
+            if is_activation(module):
                 module.register_forward_hook(lambda _, __, output: self._maps.append(output))
         maps = self._activations(torch.zeros(1, size, size, 3, dtype=torch.uint8))[:layers]
         finest = math.ceil(size / FINEST_STRIDE) ** 2 + 16  # a transformer adds a few tokens
@@ -64,6 +65,10 @@ class Pooled(nn.Module):
         return [_channels_first(values) for values in self._maps if values.ndim > 2]
 
 
+def is_activation(module: nn.Module) -> bool:
+    return isinstance(module, ACTIVATIONS) or type(module).__name__.startswith("GELU")
+
+
 def _channels_first(values: Tensor) -> Tensor:
     if values.ndim == 3:
         return values.transpose(1, 2).unsqueeze(3)
@@ -71,14 +76,34 @@ def _channels_first(values: Tensor) -> Tensor:
 
 
 def export_pooled(name: str, size: int, layers: int | None) -> bytes:
-    network, example = pretrained(name, size), torch.zeros(2, size, size, 3, dtype=torch.uint8)
+    return pooled_graph(pretrained(name, size), size, layers)
+
+
+def pooled_graph(network: Any, size: int, layers: int | None = None) -> bytes:
+    """This changes the network, which is of no further use."""
+    with refusing(network.pretrained_cfg["architecture"], size), torch.no_grad():
+        example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+        return traced(Pooled(network, size, layers), example, ["image"], ["features"])
+
+
+def export_untrained(name: str, size: int | None) -> tuple[bytes, int]:
+    """A whole timm network with random weights, from float (batch, 3, size, size), and its parameter count."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network, size = untrained(name, size)
+    with refusing(name, size):
+        example = torch.zeros(1, network.pretrained_cfg["input_size"][0], size, size)
+        return traced(network, example, ["image"], ["logits"]), sum(p.numel() for p in network.parameters())
+
+
+@contextmanager
+def refusing(name: str, size: int) -> Iterator[None]:
     try:
-        with torch.no_grad():
-            return traced(Pooled(network, size, layers), example, ["image"], ["features"])
+        yield
     except (RuntimeError, AssertionError, ValueError) as error:
-        reason = str(error).splitlines()[0]
+        reason = str(error).partition("\n")[0]
         raise FieldsightError(
-            f"{name} cannot be exported at {size} px: {reason} Try another --backbone."
+            f"{name} cannot be exported at {size} px: {reason} Try another network."
         ) from error
 
 

@@ -20,7 +20,9 @@ WEIGHTS_FILE = "model.safetensors"
 
 def pretrained(name: str, size: int) -> torch.nn.Module:
     known = timm.list_pretrained()
-    name = next((full for full in known if name in (full, full.split(".")[0])), None) or _refuse(name, known)
+    name = next((full for full in known if name in (full, full.split(".")[0])), None) or _refuse(
+        name, known, "--backbone: timm has no pretrained network"
+    )
     config = timm.models.get_pretrained_cfg(name)
     file = _weights(name, config.hf_hub_id.rstrip("/") if config and config.hf_hub_id else "timm")
     sized: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
@@ -34,13 +36,22 @@ def pretrained(name: str, size: int) -> torch.nn.Module:
         ) from error
 
 
-def _refuse(name: str, known: list[str]) -> str:
+def untrained(name: str, size: int | None) -> tuple[Any, int]:
+    """A network with random weights, and its input size: by default the one that it was made for."""
+    known = timm.list_models()
+    if name.partition(".")[0] not in known or ("." in name and name not in timm.list_pretrained()):
+        _refuse(name, known, "There is no ONNX file, model or timm network")
+    config = timm.models.get_pretrained_cfg(name)
+    size = size or (config.input_size[-1] if config else 224)
+    sized: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
+    return timm.create_model(name, **sized).eval(), size
+
+
+def _refuse(name: str, known: list[str], complaint: str) -> str:
     close = ", ".join(
         difflib.get_close_matches(name, sorted({full.split(".")[0] for full in known}), 5, cutoff=0.3)
     )
-    raise FieldsightError(
-        f'--backbone: timm has no pretrained network "{name}". The nearest names are {close}.'
-    )
+    raise FieldsightError(f'{complaint} "{name}". The nearest names are {close}.')
 
 
 def _weights(name: str, repository: str) -> Path:

@@ -1,0 +1,1 @@
+"""Reading, measuring and rewriting ONNX graphs. Nothing here needs torch."""
