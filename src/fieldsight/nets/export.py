@@ -87,7 +87,7 @@ def pooled_graph(network: Any, size: int, layers: int | None = None) -> bytes:
 
 
 def export_untrained(name: str, size: int | None) -> tuple[bytes, int]:
-    """A whole timm network with random weights, from float (batch, 3, size, size), and its parameter count."""
+    """A whole timm network with random weights, from float planes to logits, and its parameter count."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         network, size = untrained(name, size)

@@ -1,0 +1,1 @@
+"""Files that are copied into bundles, so they import nothing of fieldsight."""
