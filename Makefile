@@ -7,7 +7,7 @@ setup: .venv/.ready
 
 .venv/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,dev]"
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,openvino,litert,coreml,dev]"
 	touch $@
 
 demo: setup

@@ -16,6 +16,7 @@ from fieldsight.errors import FieldsightError
 from fieldsight.progress import listener
 
 BAD_INPUT, GOAL_MISSED = 2, 3
+UNMET = {"latency_missed", "int8_refused"}  # findings about something that the user asked for
 QUIET_SECONDS = 1.0
 LOG_EVERY_SECONDS = 5.0
 
@@ -33,7 +34,8 @@ def run(context: typer.Context, *unused: str) -> None:
         views = import_module(f"fieldsight.cli.views.{topic}")
         getattr(views, f"show_{name}")(result, views.View(context.params))
     goal = getattr(getattr(result, "validation", result), "goal", None)
-    if (goal is not None and not goal.achieved) or getattr(result, "fell_short", False):
+    kinds = {finding.kind for finding in getattr(result, "findings", ())}
+    if (goal is not None and not goal.achieved) or kinds & UNMET or getattr(result, "fell_short", False):
         raise typer.Exit(GOAL_MISSED)
 
 

@@ -20,10 +20,10 @@ def with_actions(rows: LabelledPredictions, policy: Policy) -> LabelledPredictio
     """The rows with the confidence of the classes that they have, and the policy's action."""
     if rows.probabilities is not None:
         rows = replace(rows, confidence=rows.probabilities[np.arange(len(rows)), rows.choice])
-    if rows.confidence is None:
+    if rows.confidence is None and policy.near is None:
         return rows
     strange = unfamiliar(rows, policy)
-    uncertain = policy.is_uncertain(rows.confidence) & ~strange
+    uncertain = policy.doubts(rows.confidence, rows.score) & ~strange
     return replace(rows, uncertain=uncertain, review=uncertain | strange)
 
 

@@ -13,7 +13,7 @@ def explain(promise: Promise, policy: Policy) -> list[Finding]:
     if promise.cross_fitted:
         message = (
             f"Validation alone has too few groups to show that {asked}, so the evidence ({groups}) is "
-            "cross-fitted: it includes training images, each scored by a head that never saw its group."
+            "cross-fitted: it includes training images, each scored by a model that never saw its group."
         )
         findings.append(Finding("cross_fitted", message))
     if promise.kind == "review" and promise.target and not promise.threshold:

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy import optimize, special
 
-from fieldsight.arrays import Floats, Ints
+from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.findings import Finding
 from fieldsight.predictions.labelled import LabelledPredictions
@@ -61,16 +60,12 @@ def _solve(falling: Callable[[float], float], scale: float) -> Calibrator:
     return Calibrator(math.exp(optimize.brentq(falling, coldest, hottest, xtol=1e-10)))
 
 
-def with_score_probabilities(
-    validation: LabelledPredictions, others: LabelledPredictions
-) -> tuple[LabelledPredictions, LabelledPredictions]:
-    """Both with probabilities from Platt's logistic curve (1999), fitted to the validation scores."""
-    assert validation.score is not None and validation.positive is not None
-    positive = validation.truth == validation.positive
+def fit_curve(scores: Floats, positive: Bools) -> Calibrator:
+    """Platt's curve, or none unless both classes occur."""
     if positive.all() or not positive.any():
-        return validation, others
-    centre, width = float(validation.score.mean()), float(validation.score.std()) or 1.0
-    scaled = (validation.score - centre) / width
+        return Calibrator()
+    centre, width = float(scores.mean()), float(scores.std()) or 1.0
+    scaled = (scores.astype(float) - centre) / width
     # Platt's softened targets keep the slope finite when the scores separate perfectly.
     targets = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
 
@@ -81,11 +76,4 @@ def with_score_probabilities(
         return float(np.mean(np.logaddexp(0, logits) - targets * logits)), gradient
 
     slope, offset = optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(1e-6, None), (None, None)]).x
-
-    def calibrated(rows: LabelledPredictions) -> LabelledPredictions:
-        assert rows.score is not None
-        logits = slope * (rows.score - centre) / width + offset
-        signs = np.where(np.arange(2) == rows.positive, 1, -1)
-        return replace(rows, probabilities=special.expit(logits[:, None] * signs))
-
-    return calibrated(validation), calibrated(others)
+    return Calibrator(curve=(float(slope / width), float(offset - slope * centre / width)))

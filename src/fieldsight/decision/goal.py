@@ -47,6 +47,7 @@ class Promise:
     groups: int  # independent pieces of evidence
     more_needed: int  # further groups, where they are too few
     cross_fitted: bool = False  # out-of-fold scores from train were part of the evidence
+    stated: bool = True  # the user asked for it
 
     @property
     def is_ceiling(self) -> bool:

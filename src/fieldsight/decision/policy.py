@@ -45,6 +45,7 @@ class Policy:
     otherwise: Rule | None = None
     uncertain_below: float = UNCERTAIN_BELOW
     unfamiliar_above: float | None = None  # a distance from the nearest training image
+    near: tuple[float, float] | None = None  # the scores around a detector's threshold that are uncertain
     goal: Goal = field(default_factory=Goal)
     promises: tuple[Promise, ...] = ()
 
@@ -65,6 +66,17 @@ class Policy:
 
     def is_uncertain(self, confidence: Floats) -> Bools:
         return ~(confidence >= self.uncertain_below)
+
+    def near_threshold(self, score: Floats) -> Bools:
+        low, high = self.near or (np.inf, np.inf)
+        return (low < score) & (score < high)
+
+    def doubts(self, confidence: Floats | None, score: Floats | None) -> Bools:
+        """Which images are uncertain, by whichever of the two the model gives."""
+        if score is None:
+            assert confidence is not None
+            return self.is_uncertain(confidence)
+        return self.near_threshold(score) | (confidence is not None and self.is_uncertain(confidence))
 
     def is_unfamiliar(self, novelty: Floats) -> Bools:
         return ~(novelty <= (np.inf if self.unfamiliar_above is None else self.unfamiliar_above))

@@ -11,13 +11,16 @@ from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.evaluation.caveats import caveats
 from fieldsight.evaluation.metrics import Measurement, measure, reliability
+from fieldsight.evaluation.pixels import pixel_metrics
 from fieldsight.evaluation.promises import Prevalence, field_precision, judge_goal
-from fieldsight.evaluation.results import ClassResult, Curve, Evaluation, Record
+from fieldsight.evaluation.results import ClassResult, Curve, Evaluation, KindResult, Record
 from fieldsight.evaluation.slices import evaluate_slices
 from fieldsight.findings import Finding
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.stats.estimates import Estimate
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, RESAMPLES_RANGE, Resampler
+from fieldsight.stats.shares import shares
+from fieldsight.tables.categories import categorise
 from fieldsight.tables.table import as_text
 
 MAX_ERRORS = 100_000
@@ -51,12 +54,12 @@ def as_given(rows: LabelledPredictions) -> LabelledPredictions:
 
 
 def calibrated(rows: LabelledPredictions, calibrator: Calibrator | None) -> LabelledPredictions:
-    logits = None if calibrator is None else logits_of(rows)
-    return (
-        rows
-        if calibrator is None or logits is None
-        else replace(rows, probabilities=calibrator.apply(logits))
-    )
+    if calibrator is None:
+        return rows
+    if calibrator.curve is not None and rows.score is not None and rows.positive is not None:
+        return replace(rows, probabilities=calibrator.of_scores(rows.score, rows.positive))
+    logits = logits_of(rows)
+    return rows if logits is None else replace(rows, probabilities=calibrator.apply(logits))
 
 
 def judge(
@@ -64,12 +67,15 @@ def judge(
     judging: Judging,
     calibrator: Calibrator | None = None,
     policy: Policy | None = None,
+    evidence: LabelledPredictions | None = None,
 ) -> Evaluation:
+    """The goal is measured on `evidence`, where the rows are only a part of what set the thresholds."""
     resampler = Resampler(raw.groups, judging.resamples, judging.seed)
     costs = policy.cost_matrix(len(raw.classes)) if policy and policy.costs else None
     rows = as_given(raw) if policy is None else decided(calibrated(raw, calibrator), policy)
     uncalibrated = uncalibrated_reliability = None
-    if calibrator and policy:
+    scaled = calibrator is not None and (raw.logits is not None or raw.probabilities is not None)
+    if scaled and policy:
         # The same classes, so that the two columns differ by the temperature alone.
         before = with_actions(replace(calibrated(raw, Calibrator()), choice=rows.choice), policy)
         uncalibrated = measure(before, resampler, costs).metrics
@@ -78,7 +84,13 @@ def judge(
     found = measure(rows, resampler, costs)
     per_class = _per_class(rows, resampler, found)
     slices, slice_findings = evaluate_slices(rows, found.metrics, costs, judging.resamples, judging.seed)
-    goal, goal_findings = judge_goal(policy or Policy(), rows, found)
+    if evidence is None or policy is None:
+        goal, goal_findings = judge_goal(policy or Policy(), rows, found)
+    else:
+        pooled = decided(calibrated(evidence, calibrator), policy)
+        goal, goal_findings = judge_goal(
+            policy, pooled, measure(pooled, Resampler(pooled.groups, judging.resamples, judging.seed))
+        )
     errors, error_findings = _errors(rows)
     classes = len(rows.classes)
     confusion = (
@@ -91,14 +103,16 @@ def judge(
         normal=None if rows.normal is None else rows.classes[rows.normal],
         positive=None if rows.positive is None else rows.classes[rows.positive],
         confusion=None if confusion is None else confusion.reshape(classes, classes).tolist(),
-        metrics=found.metrics,
+        metrics=found.metrics
+        | (pixel_metrics(rows.pixels, judging.resamples, judging.seed) if rows.pixels else {}),
+        by_kind=_by_kind(rows, resampler),
         baseline_accuracy=max(result.support for result in per_class.values()) / len(rows),
         per_class=per_class,
         slices=slices,
         errors=errors,
         curves=_curves(rows, found),
         reliability=reliability(rows, resampler),
-        temperature=calibrator.temperature if calibrator else None,
+        temperature=calibrator.temperature if calibrator and scaled else None,
         uncalibrated=uncalibrated,
         uncalibrated_reliability=uncalibrated_reliability,
         threshold=_score_threshold(rows, policy),
@@ -124,6 +138,19 @@ def _per_class(rows: LabelledPredictions, resampler: Resampler, found: Measureme
             ),
         )
         for label, name in enumerate(rows.classes)
+    }
+
+
+def _by_kind(rows: LabelledPredictions, resampler: Resampler) -> dict[str, KindResult]:
+    if rows.kinds is None or rows.choice is None:
+        return {}
+    kinds = categorise(rows.kinds)
+    found = shares(resampler, rows.choice == rows.truth, kinds.codes, len(kinds.names)).figures()
+    defects = np.bincount(kinds.codes[rows.truth != rows.normal], minlength=len(kinds.names))
+    return {
+        name: KindResult(int(count), recall.estimate)
+        for name, count, recall in zip(kinds.names, defects, found, strict=True)
+        if count
     }
 
 
@@ -165,6 +192,8 @@ def _errors(rows: LabelledPredictions) -> tuple[list[Record], list[Finding]]:
     }
     if rows.score is not None:
         columns["score"] = rows.score[wrong].tolist()
+    if rows.kinds is not None:
+        columns["kind"] = rows.kinds.gather(wrong).to_list()
     for name, values in rows.metadata.items():
         columns.setdefault(name, as_text(values.gather(wrong)).to_list())
     return [Record(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], findings

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fieldsight.arrays import Bools
-from fieldsight.decision.goal import Promise, check_share
+from fieldsight.decision.goal import Goal, Promise, check_share
 from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.metrics import Measurement
@@ -25,17 +25,20 @@ Prevalence = float | Mapping[str, float] | None
 def judge_goal(
     policy: Policy, rows: LabelledPredictions, found: Measurement
 ) -> tuple[GoalResult | None, list[Finding]]:
-    if not policy.goal:
+    if not policy.goal and not policy.promises:
         return None, []
     results = tuple(_judge(promise, rows, found) for promise in policy.promises)
-    outcomes = [result.met for result in results]
+    # Of a detector's own promises, only the first stands in for a goal.
+    binding = [result for result in results if result.promise.stated] if policy.goal else list(results[:1])
+    outcomes = [result.met for result in binding]
     goal = GoalResult(
-        **vars(policy.goal),
+        **vars(policy.goal or Goal(false_alarms=results[0].promise.target)),
         threshold=results[0].promise.threshold if results else _cost_threshold(policy, rows),
-        certified=all(result.promise.certified for result in results),
+        certified=all(result.promise.certified for result in binding),
         met=False if False in outcomes else None if None in outcomes else True,
-        more_needed=max((result.promise.more_needed for result in results), default=0),
+        more_needed=max((result.promise.more_needed for result in binding), default=0),
         promises=results,
+        stated=bool(policy.goal),
     )
     return goal, [_shortfall(result) for result in results if not result.met]
 

@@ -32,6 +32,14 @@ class ClassResult:
 
 
 @dataclass(frozen=True)
+class KindResult:
+    """One kind of defect, of those that a detector calls anomalous."""
+
+    support: int
+    recall: Estimate
+
+
+@dataclass(frozen=True)
 class Slice:
     column: str
     value: str
@@ -76,10 +84,12 @@ class GoalResult(Goal):
     met: bool | None = True
     more_needed: int = 0
     promises: tuple[PromiseResult, ...] = ()
+    stated: bool = True  # a detector makes promises that nobody asked for
+    set_here: bool = False  # these images set the thresholds, so they are no check
 
     @property
     def achieved(self) -> bool:
-        return self.certified and self.met is not False
+        return not self.stated or (self.certified and self.met is not False)
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,7 @@ class Evaluation:
     metrics: Metrics
     baseline_accuracy: float  # of always answering the most common class
     per_class: dict[str, ClassResult]
+    by_kind: dict[str, KindResult] = field(default_factory=dict)
     slices: list[Slice]
     errors: list[Record]
     curves: list[Curve]

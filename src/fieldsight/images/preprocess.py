@@ -19,16 +19,18 @@ Region = tuple[int, int, int, int]
 FULL_RANGE = (0.0, 65535.0)
 # A reduced JPEG keeps this many times the pixels needed each way, so that it matches a full decode.
 OVERSAMPLING = 2
+MOST_STRETCH = 1.25  # where the aspect is kept; this much saves padding images of nearly one shape
 
 
 @dataclass(frozen=True)
 class Preprocess:
-    """Cut out the region, stretch it to `width` x `height` by area, and make it 8-bit RGB."""
+    """Cut out the region, resize it to `width` x `height` by area, and make it 8-bit RGB."""
 
     width: int
     height: int
     region: Region | None = None  # x, y, width, height in the upright image; None is the whole frame
     value_range: tuple[float, float] = FULL_RANGE  # what becomes 0 and 255 in an image deeper than 8 bits
+    keep_aspect: bool = False  # an image of another shape is then mirrored to the right or below, to fill up
 
     def __call__(self, source: ImageSource, max_megapixels: float = MAX_MEGAPIXELS) -> Pixels:
         return self.prepare(source, max_megapixels).pixels
@@ -37,8 +39,23 @@ class Preprocess:
         """The network's input, with the size of the image that it came from."""
         least = None if self.region else (OVERSAMPLING * self.width, OVERSAMPLING * self.height)
         picture = decode(source, least=least, max_megapixels=max_megapixels)
-        pixels = resize(self._cut(picture), self.width, self.height)
-        return Picture(to_rgb(to_8_bits(pixels, self.value_range)), picture.size)
+        width, height = self.content(picture.size)
+        pixels = to_rgb(to_8_bits(resize(self._cut(picture), width, height), self.value_range))
+        if (width, height) != (self.width, self.height):
+            pixels = np.pad(pixels, ((0, self.height - height), (0, self.width - width), (0, 0)), "symmetric")
+        return Picture(pixels, picture.size)
+
+    def frame(self, size: tuple[int, int]) -> Region:
+        """The part that is used of an image of this size."""
+        return self.region or (0, 0, *size)
+
+    def content(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height that it takes up in the network's input, from the top left."""
+        if not self.keep_aspect:
+            return self.width, self.height
+        width, height = self.frame(size)[2:]
+        scale = MOST_STRETCH * min(self.width / width, self.height / height)
+        return min(self.width, math.ceil(width * scale)), min(self.height, math.ceil(height * scale))
 
     def _cut(self, picture: Picture) -> NDArray[Any]:
         if self.region is None:

@@ -22,11 +22,24 @@ class Builder:
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
+    def integers(self, *values: int) -> str:
+        return self.constant(values, dtype=np.int64)
+
+    def halved(self, values: Any) -> str:
+        """A constant that is stored in half precision. Runtimes widen it once, as they load."""
+        return self.node("Cast", self.constant(values, dtype=np.float16), to=onnx.TensorProto.FLOAT)
+
     def node(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Inputs are other nodes' names, or values."""
         name = name or f"head/{operator}{len(self._graph.node)}"
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self._graph.node.append(helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def largest(self, values: str, count: int) -> str:
+        """The largest few along the last axis."""
+        name = self.node("TopK", values, self.integers(count))
+        self._graph.node[-1].output.append(f"{name}/places")
         return name
 
     def output(self, name: str, *shape: int) -> None:
@@ -38,13 +51,15 @@ class Builder:
 def stamped(graph: bytes, card: Card) -> bytes:
     """The graph with the card's temperature, and with what another program needs to use it."""
     model = onnx.load_from_string(graph)
-    temperature = next(tensor for tensor in model.graph.initializer if tensor.name == TEMPERATURE)
-    temperature.CopyFrom(
-        numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE)
-    )
+    for tensor in model.graph.initializer:
+        if tensor.name == TEMPERATURE:
+            tensor.CopyFrom(
+                numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE)
+            )
     described = {
         "classes": card.classes,
         "preprocess": asdict(card.preprocess),
+        "calibrator": asdict(card.calibrator),
         "policy": asdict(card.policy),
     }
     properties = {name: json.dumps(value) for name, value in described.items()}

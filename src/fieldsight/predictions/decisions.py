@@ -1,7 +1,7 @@
 """What a model decided about images that have no label."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from fieldsight.findings import Finding
 
 AUTO, REVIEW = "auto", "review"
 UNCERTAIN, UNFAMILIAR, UNREADABLE = "uncertain", "unfamiliar", "unreadable"
+ANOMALOUS = "anomalous"  # a detector's second class
+MEASURES = ("score", "peak_x", "peak_y", "box_x", "box_y", "box_width", "box_height")
 DECIMALS = 6
 
 
@@ -25,8 +27,9 @@ class Predictions:
     action: list[str]
     reason: list[str]
     model: list[str]
-    probabilities: Floats  # (rows, classes)
+    probabilities: Floats  # (rows, classes); a detector has no columns here until it has seen defects
     findings: list[Finding]
+    measures: dict[str, Floats] = field(default_factory=dict)  # a detector's MEASURES
 
     @classmethod
     def joined(cls, classes: list[str], parts: Sequence["Predictions"]) -> "Predictions":
@@ -37,8 +40,12 @@ class Predictions:
             classes,
             confidence=np.concatenate([np.empty(0), *(part.confidence for part in parts)]),
             probabilities=np.concatenate(
-                [np.empty((0, len(classes))), *(part.probabilities for part in parts)]
+                [part.probabilities for part in parts] or [np.empty((0, len(classes)))]
             ),
+            measures={
+                name: np.concatenate([part.measures[name] for part in parts])
+                for name in (parts[0].measures if parts else ())
+            },
             **{
                 name: chained(name) for name in ("path", "predicted", "action", "reason", "model", "findings")
             },
@@ -48,13 +55,15 @@ class Predictions:
         return len(self.action)
 
     def __getattr__(self, name: str) -> Floats:
-        if name.startswith("prob.") and name[5:] in self.classes:
-            return self.probabilities[:, self.classes.index(name[5:])]
+        if name in MEASURES and name in self.measures:
+            return self.measures[name]
+        if name.startswith("prob.") and name[5:] in self.prob:
+            return self.prob[name[5:]]
         raise AttributeError(name)
 
     @property
     def prob(self) -> dict[str, Floats]:
-        return dict(zip(self.classes, self.probabilities.T, strict=True))
+        return dict(zip(self.classes, self.probabilities.T, strict=False))
 
     @property
     def columns(self) -> list[str]:
@@ -65,14 +74,17 @@ class Predictions:
             "action",
             "reason",
             "model",
-            *(f"prob.{name}" for name in self.classes),
+            *self.measures,
+            *(f"prob.{name}" for name in self.prob),
         ]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The rows as they are written, with None for NaN."""
         columns = self.columns
-        numbers = np.round(np.column_stack([self.confidence, self.probabilities]), DECIMALS)
-        for row, (confidence, *probabilities) in enumerate(
+        numbers = np.round(
+            np.column_stack([self.confidence, *self.measures.values(), self.probabilities]), DECIMALS
+        )
+        for row, (confidence, *rest) in enumerate(
             np.where(np.isnan(numbers), np.array(None), numbers).tolist()
         ):
             cells = (
@@ -83,4 +95,6 @@ class Predictions:
                 self.reason[row],
                 self.model[row],
             )
-            yield dict(zip(columns, (*cells, *probabilities), strict=True))
+            places = [None if pixel is None else int(pixel) for pixel in rest[1 : len(self.measures)]]
+            rest[1 : 1 + len(places)] = places
+            yield dict(zip(columns, (*cells, *rest), strict=True))

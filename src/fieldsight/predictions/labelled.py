@@ -15,6 +15,15 @@ Column = TypeVar("Column", bound=NDArray[Any])
 
 
 @dataclass(frozen=True)
+class PixelCounts:
+    """Histograms of a detector's map values, (bundles of groups, bins), in place of the pixels themselves."""
+
+    good: Floats
+    defective: Floats
+    regions: Floats  # each connected defect adds up to 1, whatever its size
+
+
+@dataclass(frozen=True)
 class LabelledPredictions:
     """One row per image. Classes are positions in `classes`; what a model does not give is None."""
 
@@ -34,6 +43,8 @@ class LabelledPredictions:
     confidence: Floats | None = None  # the probability of `choice`
     uncertain: Bools | None = None
     review: Bools | None = None  # uncertain or unfamiliar
+    kinds: pl.Series | None = None  # the data's own labels, where a detector knows only good and anomalous
+    pixels: PixelCounts | None = None  # of all rows together
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -59,18 +70,25 @@ class LabelledPredictions:
             confidence=taken(self.confidence),
             uncertain=taken(self.uncertain),
             review=taken(self.review),
+            kinds=None if self.kinds is None else self.kinds.gather(rows),
+            pixels=None,
         )
 
     def followed_by(self, other: "LabelledPredictions") -> "LabelledPredictions":
         """A model's outputs on two sets of rows that share no group."""
+
+        def both(first: Floats | None, second: Floats | None) -> Floats | None:
+            return None if first is None or second is None else np.concatenate([first, second])
+
         return LabelledPredictions(
             self.classes,
             np.concatenate([self.truth, other.truth]),
             np.concatenate([self.groups, other.groups + self.groups.max(initial=-1) + 1]),
             normal=self.normal,
             positive=self.positive,
-            logits=np.concatenate([np.asarray(self.logits), np.asarray(other.logits)]),
-            novelty=np.concatenate([np.asarray(self.novelty), np.asarray(other.novelty)]),
+            logits=both(self.logits, other.logits),
+            score=both(self.score, other.score),
+            novelty=both(self.novelty, other.novelty),
         )
 
 

@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,12 @@ CONFUSIONS, PICTURED_ERRORS, LISTED_ERRORS = 60, 300, 1500
 SHOWN_SETS, SHOWN_PER_SET, SHOWN_IMAGES = 24, 6, 48
 
 
+@dataclass(frozen=True)
+class Gallery:
+    heatmaps: dict[str, str] = field(default_factory=dict)  # data URLs, by path
+    flagged: list[Record] = field(default_factory=list)
+
+
 @cache
 def templates() -> jinja2.Environment:
     return jinja2.Environment(
@@ -43,6 +49,7 @@ def evaluation_page(
     card: "Card | None" = None,
     images: Dataset | None = None,
     grouped: Dataset | None = None,
+    gallery: Gallery | None = None,
 ) -> str:
     """`images` gives the errors their pictures, and `grouped` adds a gallery of its largest groups."""
     confusion = np.array(evaluation.confusion or [[0]])
@@ -79,6 +86,7 @@ def evaluation_page(
             error_count=int(mistakes.sum()),
             paths=paths,
             groups=groups,
+            gallery=gallery or Gallery(),
             pictures=_pictures(
                 [
                     *(paths[e["id"]] for e in errors if e["id"] in paths),

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import cv2
 
+from fieldsight.arrays import Pixels
 from fieldsight.errors import UnreadableImageError
 from fieldsight.images.decode import decode
 from fieldsight.images.preprocess import for_viewing, resize, to_rgb
@@ -18,7 +19,15 @@ def thumbnail(path: str) -> bytes:
     picture = decode(path, least=(SIDE, SIDE))
     scale = min(1, SIDE / max(picture.size))
     pixels = resize(for_viewing(picture), *(max(1, round(side * scale)) for side in picture.size))
-    return cv2.imencode(".jpg", to_rgb(pixels)[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])[1].tobytes()
+    return jpeg(to_rgb(pixels))
+
+
+def jpeg(pixels: Pixels, quality: int = 75) -> bytes:
+    return cv2.imencode(".jpg", pixels[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def data_url(content: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
 
 
 def inline_pictures(paths: Iterable[str]) -> dict[str, str]:
@@ -26,7 +35,7 @@ def inline_pictures(paths: Iterable[str]) -> dict[str, str]:
 
     def inline(path: str) -> str | None:
         try:
-            return f"data:image/jpeg;base64,{base64.b64encode(thumbnail(path)).decode()}"
+            return data_url(thumbnail(path))
         except UnreadableImageError:
             return None
 

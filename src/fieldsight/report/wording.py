@@ -2,6 +2,7 @@
 
 from fieldsight.evaluation.results import Evaluation, PromiseResult
 from fieldsight.findings import counted
+from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.stats.estimates import Estimate
 
 METRIC_NAMES = {
@@ -12,6 +13,8 @@ METRIC_NAMES = {
     "top5_accuracy": "top-5 accuracy",
     "auroc": "AUROC",
     "average_precision": "average precision",
+    "pixel_auroc": "pixel AUROC",
+    "aupro": "region overlap (AUPRO)",
     "mean_confidence": "mean confidence",
     "ece": "calibration error (ECE)",
     "nll": "log loss",
@@ -36,8 +39,14 @@ def verdict(evaluation: Evaluation) -> list[str]:
     sample = counted(evaluation.images, "image")
     if evaluation.groups < evaluation.images:
         sample += f" in {counted(evaluation.groups, 'group')}"
-    sentences = [_promise(result) for result in evaluation.goal.promises] if evaluation.goal else []
-    if "accuracy" in metrics:
+    sentences = (
+        [_promise(result, evaluation.goal.set_here) for result in evaluation.goal.promises]
+        if evaluation.goal
+        else []
+    )
+    if evaluation.classes[1:] == [ANOMALOUS] and "accuracy" in metrics:
+        sentences += _detections(evaluation, sample)
+    elif "accuracy" in metrics:
         sentences.append(
             f"Right on {percent(metrics['accuracy'])} of {sample}; always answering the most common class "
             f"gives {evaluation.baseline_accuracy:.1%}."
@@ -69,8 +78,32 @@ def verdict(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _promise(result: PromiseResult) -> str:
+def _detections(evaluation: Evaluation, sample: str) -> list[str]:
+    recall, alarms = (
+        evaluation.per_class[ANOMALOUS].recall,
+        evaluation.metrics.get("false_alarm_rate", Estimate()),
+    )
+    found = [
+        f"{percent(figure)} of {what}"
+        for figure, what in ((recall, "the defects"), (alarms, "the good ones"))
+        if figure.value is not None
+    ]
+    unknown = " With no defect among them, its recall is unknown." if recall.value is None else ""
+    return [f"Of {sample}, it flags {' and '.join(found)}.{unknown}"]
+
+
+def _promise(result: PromiseResult, set_here: bool) -> str:
     promise = result.promise
+    if set_here:
+        if promise.certified:
+            return (
+                f"It promises that {promise.claim(promise.target)}, on the evidence of "
+                f"{counted(promise.groups, 'group')}."
+            )
+        return (
+            f"The goal that {promise.claim(promise.target)} is not certified; "
+            f"{counted(promise.groups, 'group')} show only that {promise.claim(promise.bound)}."
+        )
     outcome = {True: "held", False: "did not hold", None: "could not be checked"}[result.met]
     kind = "promise" if promise.certified else "uncertified goal"
     return f"The {kind} that {promise.claim(promise.target)} {outcome}: {percent(result.measured)}."

@@ -13,7 +13,8 @@ from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
 from fieldsight.images.preprocess import Preprocess
 
-FORMAT = 1
+FORMAT = 2  # 2 only added fields, each with a default
+Method = Literal["classifier", "patchcore", "autoencoder"]
 CARD_FILE, GRAPH_FILE, SEEN_FILE = "model.json", "model.onnx", "seen.parquet"
 
 
@@ -35,7 +36,7 @@ class Card:
     format: int
     id: str
     created: str
-    method: Literal["classifier"]
+    method: Method
     backbone: str
     precision: str
     latency_ms: float
@@ -56,6 +57,12 @@ class Card:
             raise ValueError("its policy does not fit its classes")
         if not 0 < self.calibrator.temperature < math.inf or self.normal not in (None, *self.classes):
             raise ValueError("its temperature or its good class is not valid")
+        if self.is_detector and (self.classes[:1], len(self.classes)) != ((self.normal,), 2):
+            raise ValueError("a detector's classes are the good one and one other")
+
+    @property
+    def is_detector(self) -> bool:
+        return self.method != "classifier"
 
     def to_json(self) -> str:
         return TypeAdapter(Card).dump_json(self, indent=2).decode()

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Session:
         """With `alone`, no other work is waiting, so this call takes several cores."""
         threads = min(usable_cores(), MOST_THREADS) if alone else 1
         return self._opened(threads).run(self._outputs, {"image": images})
+
+    def feed(self, inputs: Mapping[str, Floats]) -> list[Floats]:
+        """For a part of a graph, whose inputs are not images."""
+        return self._opened(1).run(self._outputs, inputs)
 
     def latency(self, image: Pixels) -> float:
         return median_ms(lambda: self.run(image[None], alone=True))

@@ -12,6 +12,7 @@ from fieldsight.findings import Finding
 from fieldsight.project.models import model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.records import LOOK, Event, now
+from fieldsight.project.reviews import FIELD_FOLDER
 from fieldsight.project.seen import read_seen
 from fieldsight.runtime.model import load
 from fieldsight.storage import StrPath
@@ -20,12 +21,18 @@ from fieldsight.workflows.scoring import score
 
 
 def compare_models(project: StrPath, a: StrPath, b: StrPath, split: str, judging: Judging) -> Comparison:
-    if split not in (VALIDATION, TEST):
-        raise FieldsightError(f'--split takes validation or test, not "{split}".')
+    if split not in (VALIDATION, TEST, FIELD_FOLDER):
+        raise FieldsightError(f'--split takes validation, test or field, not "{split}".')
     folders = [model_folder(project, name) for name in (a, b)]
     store, models = Project.of_model(project, folders[0]), [load(folder) for folder in folders]
+    if models[0].card.is_detector != models[1].card.is_detector:
+        raise FieldsightError(
+            "A detector and a classifier answer with different classes, so they cannot be paired. Run test "
+            "on each."
+        )
     seen = [
-        read_seen(folder) if split == TEST else read_seen(folder).filter(role=TRAIN) for folder in folders
+        read_seen(folder) if split != VALIDATION else read_seen(folder).filter(role=TRAIN)
+        for folder in folders
     ]
     first, second = (
         stored_part(store, model.card, split, known) for model, known in zip(models, seen, strict=True)
@@ -44,5 +51,10 @@ def compare_models(project: StrPath, a: StrPath, b: StrPath, split: str, judging
             "Both models were calibrated on validation, which flatters the calibration and goals of both."
         )
         return replace(comparison, findings=[*findings, Finding("fitted_on_validation", message)])
-    event = Event(now(), LOOK, f"compare with {models[0].id} on the sealed split", models[1].id)
+    event = Event(
+        now(),
+        LOOK,
+        f"compare with {models[0].id} on the {'sealed split' if split == TEST else 'field sample'}",
+        models[1].id,
+    )
     return replace(comparison, looks=len(store.look(event, images.dataset["hash"])), findings=findings)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from fieldsight.decision.choose_policy import choose_policy
-from fieldsight.decision.fit_calibrator import fit_temperature, logits_of, with_score_probabilities
+from fieldsight.decision.fit_calibrator import fit_curve, fit_temperature, logits_of
 from fieldsight.decision.goal import GoalOptions, parse_goal
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging, calibrated, judge
@@ -60,7 +60,7 @@ def evaluate(
             calibrator, calibration_findings = fit_temperature(logits, held_out.truth)
             findings += calibration_findings
         elif held_out.score is not None:
-            held_out, rows = with_score_probabilities(held_out, rows)
+            calibrator = fit_curve(held_out.score, held_out.truth == held_out.positive)
         policy, policy_findings = choose_policy(calibrated(held_out, calibrator), goal, seed=seed)
         findings = [*policy_findings, *findings]
     name = tables[0].name

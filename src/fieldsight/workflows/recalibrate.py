@@ -3,8 +3,11 @@ from typing import Unpack
 
 from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION
 from fieldsight.decision.choose_policy import check_goal
+from fieldsight.drift.reference import REFERENCE_FILE
+from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
 from fieldsight.evaluation.promises import Prevalence
+from fieldsight.methods.remembered import BANK_FILE
 from fieldsight.names import Names, names
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
@@ -14,6 +17,7 @@ from fieldsight.runtime.card import read_card
 from fieldsight.runtime.model import read_graph
 from fieldsight.storage import StrPath
 from fieldsight.tables.categories import normal_position
+from fieldsight.workflows.drafting import Draft
 from fieldsight.workflows.held_out import fresh_data, stored_part
 from fieldsight.workflows.options import (
     DataAndGoalOptions,
@@ -24,7 +28,7 @@ from fieldsight.workflows.options import (
 )
 from fieldsight.workflows.results import FitResult
 from fieldsight.workflows.scoring import slices_for
-from fieldsight.workflows.shipping import Draft, ship
+from fieldsight.workflows.shipping import ship
 
 
 def recalibrate(
@@ -46,6 +50,8 @@ def recalibrate(
     folder = model_folder(project, model)
     store, card, seen = Project.of_model(project, folder), read_card(folder), read_seen(folder)
     normal = normal_position(data_options.pop("normal", None) or card.normal, card.classes)
+    if card.is_detector and normal != 0:
+        raise FieldsightError(f'--normal: a detector keeps the good class that it learned, "{card.normal}".')
     card = replace(card, normal=None if normal is None else card.classes[normal])
     goal = goal or card.policy.goal
     check_goal(goal, card.classes, normal)
@@ -60,9 +66,14 @@ def recalibrate(
         else:
             sealed = {h for h, placement in store.placements(split_number).items() if placement.side == TEST}
             images = fresh_data(store, card, source, data_options, trained, sealed)
+        kept = {
+            file.name: file.read_bytes()
+            for file in folder.iterdir()
+            if file.name in (BANK_FILE, REFERENCE_FILE)
+        }
         result = ship(
             store,
-            Draft(card, read_graph(folder, card), seen, split_number, source),
+            Draft(card, read_graph(folder, card), seen, split_number, source, kept),
             images,
             goal,
             judging,

@@ -2,51 +2,41 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from fieldsight.dataset.adequacy import part_sizes
 from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION, Dataset, PartSize
 from fieldsight.dataset.grouping import stated_keys
-from fieldsight.dataset.reading import Source, Surveyed
-from fieldsight.decision.calibrator import Calibrator
-from fieldsight.decision.choose_policy import choose_policy
-from fieldsight.decision.fit_calibrator import fit_temperature
+from fieldsight.dataset.reading import Surveyed
+from fieldsight.decision.decide import decided
 from fieldsight.decision.goal import Goal
+from fieldsight.drift.observations import Observations, observe
+from fieldsight.drift.reference import REFERENCE_FILE, write_reference
 from fieldsight.evaluation.judge import Judging, calibrated, judge
 from fieldsight.findings import Finding, counted
 from fieldsight.images.decode import decode
 from fieldsight.methods.building import stamped
-from fieldsight.predictions.labelled import LabelledPredictions
+from fieldsight.methods.job import LATENCY_BUDGET_MS
+from fieldsight.methods.remembered import BANK_FILE, unpacked
 from fieldsight.progress import announce
 from fieldsight.project.project import Project
 from fieldsight.project.records import DataState, ModelEntry, now
 from fieldsight.project.seen import grouping_of, seen_table
 from fieldsight.report.documents import model_card
 from fieldsight.report.pages import evaluation_page
-from fieldsight.runtime.card import CARD_FILE, GRAPH_FILE, SEEN_FILE, Card
+from fieldsight.runtime.card import CARD_FILE, FORMAT, GRAPH_FILE, SEEN_FILE, Card
 from fieldsight.runtime.model import Model
 from fieldsight.storage import shown
+from fieldsight.workflows.calibrating import calibrate, refuse_defects_taken_as_good
+from fieldsight.workflows.drafting import Draft
+from fieldsight.workflows.gallery import gallery
 from fieldsight.workflows.results import EvaluationResult, FitResult
-from fieldsight.workflows.scoring import labelled, score, with_paths
+from fieldsight.workflows.scoring import score, with_paths
 
 REPORT_FILE, MODEL_CARD_FILE = "report.html", "MODEL_CARD.md"
-LATENCY_BUDGET_MS = 33
-COLDEST = 0.05  # keeps the weights finite
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A network that still needs its calibrator and policy."""
-
-    card: Card
-    graph: bytes
-    seen: pl.DataFrame  # training rows carry their out-of-fold `logits` and `novelty`
-    split_number: int
-    calibration_source: Source | None = None
 
 
 def ship(
@@ -60,38 +50,44 @@ def ship(
     findings: Sequence[Finding],
     max_megapixels: float,
     state: DataState | None = None,
+    budget_ms: float | None = None,
 ) -> FitResult:
-    model = Model(draft.card, draft.graph)
-    rows, unknown = score(model, held_out, slices, max_megapixels)
-    assert rows.logits is not None
-    known = rows.truth < len(draft.card.classes)
-    calibrator, calibration_findings = fit_temperature(
-        rows.logits[known, : len(draft.card.classes)], rows.truth[known]
+    observed: list[Observations] = []
+    rows, unknown = score(
+        Model(draft.card, draft.graph),
+        held_out,
+        slices,
+        max_megapixels,
+        lambda batch: observed.append(observe(batch)),
     )
-    # Other DATA is there because it differs from training, so training's scores are no evidence for it.
-    evidence = rows if draft.calibration_source else _with_folds(rows, draft)
-    policy, policy_findings = choose_policy(
-        calibrated(evidence, calibrator),
-        goal,
-        weights=_weights_at(draft.card, calibrator),
-        held_out=len(rows),
-        seed=judging.seed,
-    )
-    evaluation = with_paths(judge(rows, judging, calibrator, policy), held_out.dataset)
+    refuse_defects_taken_as_good(draft.card, rows, held_out.findings if draft.calibration_source else [])
+    calibration = calibrate(draft, rows, goal, judging.seed)
+    calibrator, policy = calibration.calibrator, calibration.policy
+    evaluation = with_paths(judge(rows, judging, calibrator, policy, calibration.evidence), held_out.dataset)
+    if evaluation.goal:
+        evaluation = replace(evaluation, goal=replace(evaluation.goal, set_here=True))
 
     announce("Writing the model")
     dataset = state.dataset if state else project.dataset()
-    card = replace(draft.card, id=project.new_model_id(), created=now(), calibrator=calibrator, policy=policy)
+    card = replace(
+        draft.card,
+        format=FORMAT,
+        id=project.new_model_id(),
+        created=now(),
+        calibrator=calibrator,
+        policy=policy,
+    )
     graph = stamped(draft.graph, card)
+    model = Model(card, graph)
     latency = model.measure_latency(decode(held_out.dataset["path"][0], max_megapixels=max_megapixels).pixels)
     card = replace(card, graph_sha256=hashlib.sha256(graph).hexdigest(), latency_ms=latency)
     every = [
-        *policy_findings,
+        *calibration.findings,
+        *draft.findings,
         *findings,
         *unknown,
-        *calibration_findings,
         *evaluation.findings,
-        *_cautions(project, card, dataset),
+        *_cautions(project, card, dataset, budget_ms),
     ]
     folder = project.models / card.id
     validation = EvaluationResult.of(evaluation, report=shown(folder / REPORT_FILE))
@@ -103,17 +99,36 @@ def ship(
         card=card,
         images=held_out.dataset,
         grouped=dataset,
+        gallery=gallery(
+            model,
+            rows,
+            evaluation,
+            held_out.dataset,
+            dataset,
+            unpacked(draft.files[BANK_FILE]) if BANK_FILE in draft.files else None,
+        ),
     )
 
     def write(partial: Path) -> None:
-        (partial / GRAPH_FILE).write_bytes(graph)
+        for name, content in (draft.files | {GRAPH_FILE: graph}).items():
+            (partial / name).write_bytes(content)
+        # A handful of defects given to a detector is no picture of the field, so it keeps its reference.
+        if not (
+            card.is_detector
+            and draft.calibration_source
+            and rows.truth.any()
+            and REFERENCE_FILE in draft.files
+        ):
+            write_reference(
+                partial, observed, decided(calibrated(rows, calibrator), policy), held_out.dataset
+            )
         (partial / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
         (partial / REPORT_FILE).write_text(page, encoding="utf-8")
         (partial / MODEL_CARD_FILE).write_text(model_card(card, evaluation, every), encoding="utf-8")
         with (partial / SEEN_FILE).open("wb") as file:
             seen.unique(["role", "hash"], maintain_order=True).write_parquet(file)
 
-    goal_met = evaluation.goal.achieved if evaluation.goal else None
+    goal_met = evaluation.goal.achieved if evaluation.goal and evaluation.goal.stated else None
     project.save_model(
         ModelEntry(card.id, card.created, draft.split_number, 0, goal_met, draft.calibration_source),
         write,
@@ -125,7 +140,7 @@ def ship(
         model=card.id,
         folder=shown(folder),
         method=card.method,
-        method_reason=f"training has {counted(len(card.classes), 'class')} to learn from",
+        method_reason="its network was kept",
         backbone=card.backbone,
         precision=card.precision,
         latency_ms=latency,
@@ -145,42 +160,22 @@ def touched_test_finding(looks: int) -> Finding:
     )
 
 
-def _weights_at(card: Card, calibrator: Calibrator) -> tuple[float, ...] | None:
-    """Class weights that pick the same classes at a new temperature.
-
-    A hot temperature flattens probabilities, and fixed weights would then hand everything to a rare class.
-    """
-    old, new = (
-        max(temperature, COLDEST) for temperature in (card.calibrator.temperature, calibrator.temperature)
-    )
-    return card.policy.weights and tuple(weight ** (old / new) for weight in card.policy.weights)
-
-
-def _with_folds(rows: LabelledPredictions, draft: Draft) -> LabelledPredictions:
-    trained = draft.seen.filter(role=TRAIN)
-    logits = trained["logits"].to_numpy()
-    scored = np.isfinite(logits).all(axis=1)
-    trained = trained.filter(scored)
-    return rows.followed_by(
-        labelled(draft.card, rows.classes, trained, logits[scored], trained["novelty"].to_numpy())
-    )
-
-
-def _cautions(project: Project, card: Card, dataset: Dataset) -> list[Finding]:
+def _cautions(project: Project, card: Card, dataset: Dataset, budget_ms: float | None) -> list[Finding]:
     findings = [
         Finding(
             "fitted_on_validation",
-            "The temperature and thresholds were fitted on these validation images, which flatters "
+            "The calibration and thresholds were fitted on these validation images, which flatters "
             "calibration, "
             "the review rate and any goal. Only fieldsight test measures them fairly.",
         )
     ]
     if looks := project.looks_at(dataset.part(TEST)["hash"]):
         findings.insert(0, touched_test_finding(len(looks)))
-    if card.latency_ms > LATENCY_BUDGET_MS:
+    if card.latency_ms > (budget_ms or LATENCY_BUDGET_MS):
         message = (
-            f"One image takes {card.latency_ms:.0f} ms here, over the budget of {LATENCY_BUDGET_MS}. "
-            "Smaller images or a lighter --backbone are faster."
+            f"One image takes {card.latency_ms:.3g} ms here, over the budget of "
+            f"{budget_ms or LATENCY_BUDGET_MS:g}. "
+            "A busy machine measures slower. A lower --latency picks a lighter model, if there is one."
         )
-        findings.insert(0, Finding("over_latency_budget", message))
+        findings.insert(0, Finding("latency_missed" if budget_ms else "over_latency_budget", message))
     return findings

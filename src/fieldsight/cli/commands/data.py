@@ -100,7 +100,10 @@ def relabel(
 @app.command()
 def agreement(
     context: Context,
-    table: Annotated[str, Argument(help="A column for each rater, or id, rater and label.")],
+    table: Annotated[
+        str | None,
+        Argument(help="A column for each rater, or id, rater and label. By default the project's reviews."),
+    ] = None,
     raters: Annotated[str | None, Option(help="The raters to compare.", metavar="A,B,C")] = None,
     group: o.Group = None,
     column: o.Column = None,
@@ -110,7 +113,7 @@ def agreement(
     json: o.Json = False,
 ) -> None:
     """Measure how far raters agree beyond chance."""
-    run(context, "project")
+    run(context)
 
 
 @app.command()

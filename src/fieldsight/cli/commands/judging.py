@@ -49,7 +49,7 @@ def compare(
     a: Annotated[str, Argument(help="A table of predictions, or a model.")],
     b: Annotated[str, Argument(help="Another of the same kind.")],
     split: Annotated[
-        str, Option(help="Where models meet: validation, or test as a look.", metavar="SIDE")
+        str, Option(help="Where models meet: validation, or test or field as a look.", metavar="SIDE")
     ] = "validation",
     group: o.Group = None,
     group_pattern: o.GroupPattern = None,

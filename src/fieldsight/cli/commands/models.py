@@ -22,7 +22,9 @@ def fit(
     normal: o.Normal = None,
     slice: o.Slice = None,
     roi: Annotated[str | None, Option(help="Use only this region of each image.", metavar="X,Y,W,H")] = None,
-    method: Annotated[str | None, Option(help="classifier.", metavar="NAME")] = None,
+    method: Annotated[
+        str | None, Option(help="classifier, patchcore or autoencoder.", metavar="NAME")
+    ] = None,
     backbone: Annotated[str | None, Option(help="A pretrained timm network.", metavar="NAME")] = None,
     imbalance: Annotated[str, Option(help="auto, none or weights.", metavar="REMEDY")] = "auto",
     latency: Annotated[
@@ -31,6 +33,9 @@ def fit(
     precision: Annotated[str, Option(help="auto, fp32 or int8.", metavar="NAME")] = "auto",
     prune: Annotated[float | None, Option(help="Remove this share of channels.", metavar="FRACTION")] = None,
     robust: Annotated[bool, Option("--robust", help="Train with blur, noise and colour changes.")] = False,
+    trust_good: Annotated[
+        bool, Option("--trust-good", help="Let a detector learn even the oddest good images.")
+    ] = False,
     recall: o.Recall = None,
     catch: o.Catch = None,
     false_alarms: o.FalseAlarms = None,

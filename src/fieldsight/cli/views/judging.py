@@ -41,6 +41,10 @@ def show_evaluation(evaluation: Evaluation, view: View, *, brief: bool = False) 
             for row, counts in zip(rows, evaluation.confusion, strict=True)
         ]
     view.table(header, rows)
+    view.table(
+        ("kind of defect", "images", "recall"),
+        [(name, kind.support, kind.recall) for name, kind in evaluation.by_kind.items()],
+    )
     if not brief:
         view.table(
             ("slice", "images", "accuracy"),

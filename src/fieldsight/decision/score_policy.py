@@ -1,0 +1,121 @@
+"""A detector's policy: one threshold on its score, and a band around it that goes to review."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fieldsight.arrays import Floats
+from fieldsight.decision.calibrator import Calibrator
+from fieldsight.decision.choose_policy import DEFAULT_FALSE_ALARMS, EVERYTHING, choose_policy
+from fieldsight.decision.evidence import Evidence
+from fieldsight.decision.explain import explain
+from fieldsight.decision.goal import Goal, Promise
+from fieldsight.decision.policy import Policy, Rule
+from fieldsight.decision.review_rules import with_auto_accuracy, with_review_budget
+from fieldsight.errors import FieldsightError
+from fieldsight.findings import Finding
+from fieldsight.predictions.labelled import LabelledPredictions
+from fieldsight.stats.bounds import exact_lower_bound
+
+GOOD, DEFECT = 0, 1
+BAND = 0.5  # on each side of the threshold, in standard deviations of good scores
+# Times the distance that 99% of good images stay within. A large defect moves an image too, and should be
+# rejected without a person.
+UNFAMILIAR_MARGIN = 3.0
+HIGHEST_SCORE = 1e9
+
+
+def require_defects(goal: Goal, normal: str) -> None:
+    """Refuse the goals that cannot be set on good images alone."""
+    stated = {
+        "--catch": goal.catch,
+        "--recall": set(goal.recall) - {normal},
+        "--cost": goal.cost,
+        "--auto-accuracy": goal.auto_accuracy,
+    }
+    for option, value in stated.items():
+        if value:
+            raise FieldsightError(
+                f"{option} needs labelled defects, and this detector has seen none outside the test set. "
+                f"Use --false-alarms, or give it some: fieldsight recalibrate DATA {option} ..."
+            )
+
+
+def choose_score_policy(
+    rows: LabelledPredictions, goal: Goal, calibrator: Calibrator, *, held_out: int, seed: int
+) -> tuple[Policy, list[Finding]]:
+    """As `choose_policy`. False alarms are always promised, and recall once there are defects."""
+    assert rows.score is not None and rows.novelty is not None
+    good = rows.truth == GOOD
+    if good.all():
+        require_defects(goal, rows.classes[GOOD])
+    by_default = not (goal.false_alarms or goal.cost or rows.classes[GOOD] in goal.recall)
+    classes_only = replace(
+        goal,
+        false_alarms=DEFAULT_FALSE_ALARMS if by_default else goal.false_alarms,
+        review=None,
+        auto_accuracy=None,
+    )
+    policy = choose_policy(rows, classes_only, held_out=held_out, seed=seed)[0]
+    if not policy.costs:  # what no promise claims as good is flagged
+        policy = replace(policy, otherwise=Rule(DEFECT, False, EVERYTHING))
+    threshold = _lowest_flagged(policy, calibrator)
+    typical, high = np.quantile(rows.score[good], (0.5, 0.8413))
+    reach = BAND * float(high - typical)
+    evidence = Evidence(rows, held_out, seed)
+    promises = [
+        replace(promise, threshold=threshold, stated=not (by_default and promise.kind == "false_alarms"))
+        for promise in policy.promises
+    ]
+    if not good.all() and goal.catch is None and rows.classes[DEFECT] not in goal.recall:
+        promises += _recall_shown(evidence, threshold)
+    policy = replace(
+        policy,
+        rules=(Rule(DEFECT, False, threshold),),
+        otherwise=Rule(GOOD, False, EVERYTHING),
+        near=(threshold - reach, threshold + reach),
+        unfamiliar_above=UNFAMILIAR_MARGIN * float(np.quantile(rows.novelty[good], 0.99)),
+        goal=goal,
+        promises=tuple(promises),
+    )
+    if goal.auto_accuracy is not None:
+        policy = with_auto_accuracy(replace(policy, near=None), evidence, goal.auto_accuracy)
+    if goal.review is not None:
+        policy = _with_budget(policy, evidence, goal.review, threshold)
+    return policy, [finding for promise in policy.promises for finding in explain(promise, policy)]
+
+
+def _lowest_flagged(policy: Policy, calibrator: Calibrator) -> float:
+    low, high = 0.0, HIGHEST_SCORE
+    while low < (middle := (low + high) / 2) < high:
+        score = np.array([middle])
+        flagged = policy.choose(calibrator.of_scores(score), score, DEFECT)[0] == DEFECT
+        low, high = (low, middle) if flagged else (middle, high)
+    return high
+
+
+def _recall_shown(evidence: Evidence, threshold: float) -> list[Promise]:
+    """What the defects certify at a threshold that they had no part in."""
+    sample, cross_fitted = evidence.sample(evidence.rows.truth == DEFECT, len(evidence.rows))
+    bound = float(
+        exact_lower_bound(np.count_nonzero(np.asarray(evidence.rows.score)[sample] >= threshold), len(sample))
+    )
+    target = math.floor(100 * bound) / 100
+    return (
+        [Promise("catch", None, target, threshold, True, bound, len(sample), 0, cross_fitted, False)]
+        if target
+        else []
+    )
+
+
+def _with_budget(policy: Policy, evidence: Evidence, budget: float, threshold: float) -> Policy:
+    if evidence.rows.probabilities is not None:
+        return with_review_budget(replace(policy, near=None), evidence, budget)
+    # With no probability, the distance from the threshold stands in for confidence.
+    distance: Floats = np.abs(np.asarray(evidence.rows.score) - threshold)
+    budgeted = with_review_budget(
+        policy, replace(evidence, rows=replace(evidence.rows, confidence=distance)), budget
+    )
+    reach = budgeted.uncertain_below
+    return replace(policy, near=(threshold - reach, threshold + reach), promises=budgeted.promises)

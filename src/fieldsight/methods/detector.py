@@ -1,0 +1,199 @@
+"""A detector from good images. Each training image is scored as if its group had never been seen."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fieldsight.arrays import Bools, Floats, Ints, Pixels
+from fieldsight.errors import FieldsightError, UnreadableImageError
+from fieldsight.findings import Finding
+from fieldsight.images.preprocess import Preprocess
+from fieldsight.methods.autoencoder import Autoencoder
+from fieldsight.methods.bank import Bank
+from fieldsight.methods.canvas import Canvas, choose_canvas, coarseness_findings
+from fieldsight.methods.coreset import Coreset, Patches, squared_distances
+from fieldsight.methods.detector_graph import Memory, Scale, detector_graph, image_score
+from fieldsight.methods.job import Job
+from fieldsight.methods.patches import SHRINKS, PatchNetwork, fit_axes
+from fieldsight.methods.remembered import BANK_FILE, Remembered
+from fieldsight.parallel import map_ordered
+from fieldsight.progress import tracked
+from fieldsight.stats.components import one_per_group
+from fieldsight.storage import shown
+
+AXES_IMAGES, CENTRES = 40, 256
+KEPT_BYTES = 80 * 2**20  # of described patches; further images are described again when they are scored
+RESCORED = 100  # earlier groups, when a bank is extended
+SUSPECT_SPREADS = 5.0  # above the typical good image's score
+SUSPECT_ROUNDS, RESCORED_SHARE = 3, 0.1
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A model whose good images are all still in train."""
+
+    model: str
+    canvas: Canvas
+    remembered: Remembered
+    first_images: int  # how many there were when its axes were fitted
+
+
+@dataclass(frozen=True)
+class Detector:
+    graph: bytes
+    canvas: Canvas
+    preprocess: Preprocess
+    scores: Floats  # of each training image; NaN where it was not scored
+    novelty: Floats
+    suspects: Bools
+    suspect_above: float | None
+    files: dict[str, bytes]
+    findings: list[Finding]
+
+
+class Describer:
+    """Training images' patches in each view."""
+
+    def __init__(self, job: Job, preprocess: Preprocess, network: PatchNetwork) -> None:
+        self._paths, self._limit, self._preprocess = job.train.dataset["path"], job.max_megapixels, preprocess
+        self._session = network.session()
+        self._kept: dict[int, list[Floats]] = {}
+
+    def pixels(self, row: int) -> Pixels:
+        try:
+            return self._preprocess(self._paths[row], self._limit)
+        except UnreadableImageError as error:
+            raise FieldsightError(f"{shown(self._paths[row])}: {error}.") from error
+
+    def __call__(self, row: int) -> list[Floats]:
+        views = self._kept.get(row) or [
+            view.astype(np.float16) for view in self._session.run(self.pixels(row)[None])
+        ]
+        if len(self._kept) * sum(view.nbytes for view in views) < KEPT_BYTES:
+            self._kept[row] = views
+        return [view.astype(np.float32) for view in views]
+
+    def each(self, rows: Ints) -> Iterator[tuple[int, list[Floats]]]:
+        return zip(
+            rows.tolist(),
+            map_ordered(self, tracked(rows.tolist(), "Describing patches", len(rows))),
+            strict=True,
+        )
+
+
+def fit_detector(
+    job: Job, good: Bools, method: str, earlier: Earlier | None = None, *, trust_good: bool = False
+) -> Detector:
+    """Defects among the training images are only scored, as evidence for the threshold."""
+    dataset, rng = job.train.dataset, np.random.default_rng(job.seed)
+    hashes, groups, sizes = np.array(dataset["hash"]), dataset.groups, job.train.records["size"][good]
+    canvas = earlier.canvas if earlier else choose_canvas(job, sizes)
+    preprocess = replace(job.preprocess(canvas.width, canvas.height), keep_aspect=True)
+    independent = rng.permutation(one_per_group(np.flatnonzero(good), groups, job.seed))
+    known = np.isin(hashes, earlier.remembered.hashes if earlier else [])
+    suspects = good & np.isin(hashes, earlier.remembered.suspects if earlier else [])
+    scored = np.union1d(np.flatnonzero(~known | suspects), independent[known[independent]][:RESCORED])
+
+    # Each thread works on its own image or block.
+    with threadpool_limits(1, "blas"):
+        network = canvas.network()
+        if earlier:
+            network = replace(network, axes=earlier.remembered.axes)
+        else:
+            first = map_ordered(
+                Describer(job, preprocess, network).pixels, independent[:AXES_IMAGES].tolist()
+            )
+            network = replace(network, axes=fit_axes(network, list(first), job.seed))
+        describe = Describer(job, preprocess, network)
+        learned = describe.each(rng.permutation(np.flatnonzero(good & ~known)))
+        memories: Sequence[Memory]
+        if method == "autoencoder":
+            memories = Autoencoder.for_each_view(learned, int(good.sum()), groups, job.seed)
+        else:
+            memories = _banks(learned, canvas, earlier, hashes, job.seed)
+
+        by_view = np.full((len(hashes), len(SHRINKS)), np.nan)
+        embeddings = np.zeros((len(hashes), network.axes[0].shape[1]), np.float32)
+
+        def score(row: int) -> None:
+            views, own = describe(row), np.flatnonzero(groups == groups[row])
+            by_view[row] = [
+                image_score(memory.scores(view, own)) for memory, view in zip(memories, views, strict=True)
+            ]
+            embeddings[row] = views[0].mean(axis=0)
+
+        again = scored
+        for round_ in range(SUSPECT_ROUNDS + 1):
+            list(
+                map_ordered(
+                    score, tracked(again.tolist(), "Scoring each image without its group", len(again))
+                )
+            )
+            scale = Scale.of(by_view[scored[good[scored] & ~suspects[scored]]])
+            scores, limit = scale(by_view), float(np.exp(SUSPECT_SPREADS * scale.spread[0]))
+            found = good & ~suspects & (scores > limit)
+            if trust_good or round_ == SUSPECT_ROUNDS or not found.any():
+                break
+            # One defect in the bank can hide the next, so look again at the oddest images without these.
+            suspects |= found
+            memories = [memory.without(np.flatnonzero(found)) for memory in memories]
+            again = np.union1d(
+                scored[scores[scored] >= np.quantile(scores[scored], 1 - RESCORED_SHARE)],
+                scored[~good[scored]],
+            )
+
+        centres = rng.permutation(scored[good[scored] & ~suspects[scored]])[:CENTRES]
+        graph = detector_graph(network, memories, scale, embeddings[centres])
+    distances = np.where(
+        groups[:, None] == groups[centres], np.inf, squared_distances(embeddings, embeddings[centres])
+    )
+    banks = [memory.rows for memory in memories if isinstance(memory, Bank)]
+    among_good = np.cumsum(good) - 1
+    remembered = Remembered(
+        hashes[good].tolist(),
+        hashes[suspects].tolist(),
+        network.axes,
+        tuple(replace(rows, image=among_good[rows.image]) for rows in banks),
+    )
+    findings = coarseness_findings(canvas, job, sizes)
+    if earlier:
+        findings.append(
+            Finding(
+                "extended",
+                f"The bank of {earlier.model} was extended, with {int((good & ~known).sum()):,} new good "
+                "images.",
+            )
+        )
+    files = {BANK_FILE: remembered.packed()} if banks else {}
+    return Detector(
+        graph,
+        canvas,
+        preprocess,
+        scores,
+        distances.min(axis=1),
+        suspects,
+        None if trust_good else limit,
+        files,
+        findings,
+    )
+
+
+def _banks(
+    learned: Iterator[tuple[int, list[Floats]]],
+    canvas: Canvas,
+    earlier: Earlier | None,
+    hashes: Iterable[str],
+    seed: int,
+) -> list[Bank]:
+    coresets = [Coreset(canvas.rows(shrink), seed) for shrink in SHRINKS]
+    if earlier:
+        row_of = {content: row for row, content in enumerate(hashes)}
+        now = np.array([row_of[content] for content in earlier.remembered.hashes])
+        for coreset, rows in zip(coresets, earlier.remembered.rows, strict=True):
+            coreset.add(replace(rows, image=now[rows.image]))
+    for row, views in learned:
+        for coreset, view in zip(coresets, views, strict=True):
+            coreset.add(Patches.of(row, view))
+    return [Bank.of(coreset.result()) for coreset in coresets]

@@ -1,0 +1,153 @@
+"""From the training images to a network with its card, by either kind of method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fieldsight.arrays import Bools
+from fieldsight.dataset.reading import Source
+from fieldsight.decision.calibrator import Calibrator
+from fieldsight.decision.policy import Policy
+from fieldsight.errors import FieldsightError
+from fieldsight.findings import Finding, about_images
+from fieldsight.methods.canvas import Canvas
+from fieldsight.methods.detector import Earlier, fit_detector
+from fieldsight.methods.frozen import fit_frozen
+from fieldsight.methods.job import Job, Network
+from fieldsight.methods.remembered import read_remembered
+from fieldsight.predictions.decisions import ANOMALOUS
+from fieldsight.project.project import Project
+from fieldsight.runtime.card import FORMAT, Card, Method, Training, read_card
+
+SUSPECT_ABOVE = "suspect_above"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A network that still needs its calibrator and policy."""
+
+    card: Card
+    graph: bytes
+    seen: pl.DataFrame  # training rows carry their out-of-fold `novelty`, and `logits` or `score`
+    split_number: int
+    calibration_source: Source | None = None
+    files: dict[str, bytes] = field(default_factory=dict)  # further ones for the model's folder
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Drafting:
+    job: Job
+    training: Training  # less what the method finds
+    seen: pl.DataFrame
+    split_number: int
+
+    def classifier(self, normal: str | None, chooser: Callable[[Job], Network]) -> Draft:
+        network, classifier = fit_frozen(self.job, chooser(self.job))
+        labels = self.job.train.dataset.labels()
+        card = self._card(
+            dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=True)),
+            network.choices | classifier.summary.choices,
+            method="classifier",
+            backbone=network.name,
+            precision=network.precision,
+            normal=normal,
+            preprocess=network.extractor.preprocess,
+            policy=Policy(classifier.summary.weights),
+        )
+        seen = self.seen.with_columns(
+            logits=pl.Series(classifier.fold_logits.astype(np.float32)), novelty=classifier.fold_novelty
+        )
+        return Draft(
+            card,
+            classifier.graph,
+            seen,
+            self.split_number,
+            findings=[*network.findings, *classifier.findings()],
+        )
+
+    def detector(self, method: Method, normal: str, project: Project, *, trust_good: bool) -> Draft:
+        train = self.job.train.dataset
+        good = (train.frame["label"] == normal).to_numpy()
+        asked = repr((self.job.backbone, self.job.latency, self.job.region, self.job.seed, trust_good))
+        earlier = _extendable(project, self.job, good, asked) if method == "patchcore" else None
+        detector = fit_detector(self.job, good, method, earlier, trust_good=trust_good)
+        choices: dict[str, float | int | str | bool] = {
+            "bank_rows": detector.canvas.bank_rows,
+            "asked": asked,
+        }
+        choices["first_images"] = earlier.first_images if earlier else int(good.sum())
+        if detector.suspect_above is not None:
+            choices[SUSPECT_ABOVE] = detector.suspect_above
+        card = self._card(
+            {normal: int(good.sum()), ANOMALOUS: int((~good).sum())},
+            choices,
+            method=method,
+            backbone=detector.canvas.backbone,
+            precision="fp32",
+            normal=normal,
+            preprocess=detector.preprocess,
+            policy=Policy(),
+        )
+        suspects = np.flatnonzero(detector.suspects)
+        findings = about_images(
+            "suspect_good",
+            "among the good ones, but so odd that they were kept out of the model as defects",
+            train.ids(suspects[np.argsort(-detector.scores[suspects])]),
+            "The false-alarm promise assumes that they are. Move them out, or if they are good, fit with "
+            "--trust-good.",
+        )
+        seen = self.seen.with_columns(score=detector.scores, novelty=detector.novelty)
+        return Draft(
+            card,
+            detector.graph,
+            seen,
+            self.split_number,
+            None,
+            detector.files,
+            [*findings, *detector.findings],
+        )
+
+    def _card(
+        self, counts: dict[str, int], choices: dict[str, float | int | str | bool], **found: Any
+    ) -> Card:
+        unshipped: dict[str, Any] = {
+            "id": "the new model",
+            "created": "",
+            "latency_ms": 0,
+            "graph_sha256": "",
+            "calibrator": Calibrator(),
+        }
+        return Card(
+            format=FORMAT,
+            classes=tuple(counts),
+            training=replace(self.training, images=counts, choices=choices),
+            **unshipped,
+            **found,
+        )
+
+
+def _extendable(project: Project, job: Job, good: Bools, asked: str) -> Earlier | None:
+    """The newest model, if it is a PatchCore that was asked for in the same way and only gains good images.
+
+    Its axes come from its first images, so it starts afresh once those have doubled.
+    """
+    entries = project.entries()
+    if not entries:
+        return None
+    folder = project.models / entries[-1].id
+    try:
+        card, remembered = read_card(folder), read_remembered(folder)
+    except FieldsightError:  # a damaged model is a reason to fit anew
+        return None
+    choices, preprocess = card.training.choices, card.preprocess
+    if remembered is None or choices["asked"] != asked or good.sum() > 2 * int(choices["first_images"]):
+        return None
+    same_range = job.preprocess(1, 1).value_range == preprocess.value_range
+    if not same_range or not set(remembered.hashes) < set(job.train.dataset.take(good)["hash"]):
+        return None
+    canvas = Canvas(card.backbone, preprocess.width, preprocess.height, int(choices["bank_rows"]))
+    return Earlier(card.id, canvas, remembered, int(choices["first_images"]))
