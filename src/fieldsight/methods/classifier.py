@@ -8,20 +8,20 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from pydantic import TypeAdapter
 
-from fieldsight.arrays import Floats
+from fieldsight.arrays import Floats, Ints
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted
-from fieldsight.methods.graph import classifier_graph
+from fieldsight.methods.graph import BLANK, classifier_graph
 from fieldsight.methods.kernel_head import FOLDS, Head, Problem, choose_head, fit_head
 from fieldsight.progress import announce
-from fieldsight.runtime.embedding import Projection, embed
-from fieldsight.runtime.features import FLIPS, Extractor
+from fieldsight.runtime.embedding import Embedded, Projection, embed
+from fieldsight.runtime.features import FLIPS, Extractor, Views
 from fieldsight.stats.stratify import group_folds
 
-CACHE_NAME = "heads-1"  # a new name whenever the same inputs would give another head
+CACHE_NAME = "heads-2"  # a new name whenever the same inputs would give another head
 IMBALANCE = {"auto": None, "none": False, "weights": True}
 MAX_CENTRES = 2048
 FLIP_UP_TO = 5000  # training images; flipped copies take four times as long and help small sets most
@@ -44,9 +44,48 @@ class Classifier:
     summary: Summary
     fold_logits: Floats  # of each training image; NaN where no fit without its fold had seen its class
     fold_novelty: Floats
+    notes: tuple[Finding, ...] = ()
 
     def findings(self) -> list[Finding]:
-        return naive_findings(self.summary.fold_recall, self.summary.naive_recall)
+        return [*self.notes, *naive_findings(self.summary.fold_recall, self.summary.naive_recall)]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A head that is not yet a graph."""
+
+    projection: Projection
+    problem: Problem
+    head: Head
+
+    @property
+    def centres(self) -> Embedded:
+        return self.problem.images[self.problem.centres, 0]
+
+    @property
+    def weights(self) -> Floats:
+        return self.problem.shares ** -best_power(self.head, self.problem)
+
+    def outputs(self, features: Floats) -> tuple[Floats, Floats]:
+        """The logits and the novelty that the graph would give."""
+        images = self.projection(features)
+        similar = np.exp(-self.head.recipe.sharpness * images.distances(self.centres))
+        novelty = images.novelty(self.centres) + BLANK * self.projection.is_blank(features)
+        return similar @ self.head.coefficients + self.head.bias, novelty
+
+    def classifier(self, extractor: Extractor, seed: int) -> Classifier:
+        head, problem = self.head, self.problem
+        power = best_power(head, problem)
+        summary = Summary(
+            {**asdict(head.recipe), "power": power},
+            tuple(self.weights.tolist()),
+            macro_recall(head, problem, power),
+            naive_recall(head, problem, power, seed),
+        )
+        graph = classifier_graph(extractor.graph, self.projection, self.centres, head)
+        return Classifier(
+            graph, summary, np.where(head.scored[:, None], head.fold_logits, np.nan), head.fold_novelty
+        )
 
 
 def naive_findings(honest: float | None, naive: float | None) -> list[Finding]:
@@ -78,43 +117,59 @@ def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: i
     for _, stored in cache.read([key]):
         return _unpacked(stored)
 
-    projection, problem = pose(
-        train, extractor, 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO), MAX_CENTRES, seed
-    )
-    announce("Choosing the head in group folds")
-    head = choose_head(problem, IMBALANCE[imbalance])
-    recalls = [macro_recall(head, problem, power) or 0 for power in POWERS]
-    # Where the folds cannot tell powers apart, the middle one leaves most margin on both sides.
-    power = statistics.median_high(
-        power for power, recall in zip(POWERS, recalls, strict=True) if recall == max(recalls)
-    )
-    summary = Summary(
-        {**asdict(head.recipe), "power": power},
-        tuple((problem.shares**-power).tolist()),
-        macro_recall(head, problem, power),
-        naive_recall(head, problem, power, seed),
-    )
-    graph = classifier_graph(extractor.graph, projection, problem.images[problem.centres, 0], head)
-    classifier = Classifier(
-        graph, summary, np.where(head.scored[:, None], head.fold_logits, np.nan), head.fold_novelty
-    )
+    classifier = fit_plain(train, extractor, imbalance, seed).classifier(extractor, seed)
     cache.clear()  # each entry is as large as a model, and only the newest is likely to be asked for
     cache.write([(key, _packed(classifier))])
     return classifier
 
 
+def fit_plain(
+    train: Dataset, extractor: Extractor, imbalance: str, seed: int, probes: Views | None = None
+) -> Fitted:
+    projection, problem = pose(train, extractor, flipped_views(train), MAX_CENTRES, seed, probes=probes)
+    announce("Choosing the head in group folds")
+    return Fitted(projection, problem, choose_head(problem, IMBALANCE[imbalance]))
+
+
+def flipped_views(train: Dataset) -> int:
+    return 1 + len(FLIPS) * (len(train) <= FLIP_UP_TO)
+
+
 def pose(
-    images: Dataset, extractor: Extractor, views: int, most_centres: int, seed: int
+    images: Dataset,
+    extractor: Extractor,
+    views: int,
+    most_centres: int,
+    seed: int,
+    *,
+    hardening: Views | None = None,
+    probes: Views | None = None,
+    guarded: bool = True,
 ) -> tuple[Projection, Problem]:
+    """The views are the flipped ones, then the `hardening` ones to learn from, then the `probes`."""
     labels = images.labels().codes
-    # Classes take turns, so that a rare one keeps all of its images as centres.
-    shuffled = np.random.default_rng(seed).permutation(len(images))
+    centres = taking_turns(labels, most_centres, seed)
+    extra = [more for more in (hardening, probes) if more]
+    projection, embedded = embed(
+        extractor, images, centres, views, extra=extra, mixed=bool(hardening), guarded=guarded
+    )
+    folds = group_folds(labels, images.groups, FOLDS, seed)
+    return projection, Problem(embedded, labels, images.groups, folds, centres, probes.count if probes else 0)
+
+
+def taking_turns(labels: Ints, most: int, seed: int) -> Ints:
+    """Rows drawn from each class in turn, so that a rare one keeps all of its images."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    turn = np.arange(len(images)) - np.searchsorted(labels[by_class], labels[by_class])
-    centres = np.sort(by_class[np.argsort(turn, kind="stable")[:most_centres]])
-    projection, embedded = embed(extractor, images, centres, views)
-    return projection, Problem(
-        embedded, labels, images.groups, group_folds(labels, images.groups, FOLDS, seed), centres
+    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:most]])
+
+
+def best_power(head: Head, problem: Problem) -> float:
+    recalls = [macro_recall(head, problem, power) or 0 for power in POWERS]
+    # Where the folds cannot tell powers apart, the middle one leaves most margin on both sides.
+    return statistics.median_high(
+        power for power, recall in zip(POWERS, recalls, strict=True) if recall == max(recalls)
     )
 
 

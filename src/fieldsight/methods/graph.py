@@ -7,18 +7,26 @@ from fieldsight.methods.building import TEMPERATURE, Builder
 from fieldsight.methods.kernel_head import Head
 from fieldsight.runtime.embedding import Embedded, Projection
 
+BLANK = 1000  # added to the novelty of a frame that shows nothing; other images score about 1
+
 
 def classifier_graph(backbone: bytes, projection: Projection, centres: Embedded, head: Head) -> bytes:
     """`image` in; `logits`, `probabilities`, `embedding` and `novelty` out."""
     model = onnx.load_from_string(backbone)
     del model.graph.output[:]
     build = Builder(model.graph)
-    last_axis = build.constant([1], dtype=np.int64)
-    standard = build.node("Mul", build.node("Sub", "features", projection.mean), projection.scale)
-    embedding = build.node("MatMul", standard, projection.axes, name="embedding")
-    norms = build.node("ReduceSum", build.node("Mul", standard, standard), last_axis)
-    distances = build.node("Add", build.node("Gemm", embedding, -2 * centres.points.T, centres.norms), norms)
-    build.node("ReduceMin", distances, last_axis, keepdims=0, name="novelty")
+    standard, norms, distances = _distances(build, projection, centres, "embedding")
+    telling = distances
+    if projection.telling and centres.telling:
+        telling = _distances(build, projection.telling, centres.telling)[2]
+    if blanks := projection.blanks:
+        offsets = Embedded.exactly(blanks.points).norms - blanks.radii
+        outside = build.node("Add", build.node("Gemm", standard, -2 * blanks.points.T, offsets), norms)
+        # A steep ramp in place of a comparison, which not every export format has.
+        blank = build.node("Clip", build.node("Mul", _least(build, outside), -1e3 * BLANK), 0, BLANK)
+        build.node("Add", _least(build, telling), blank, name="novelty")
+    else:
+        _least(build, telling, "novelty")
     similarities = build.node("Exp", build.node("Mul", distances, -head.recipe.sharpness))
     logits = build.node("Gemm", similarities, head.coefficients, head.bias, name="logits")
     build.node(
@@ -29,3 +37,20 @@ def classifier_graph(backbone: bytes, projection: Projection, centres: Embedded,
     build.output("embedding", projection.axes.shape[1])
     build.output("novelty")
     return model.SerializeToString()
+
+
+def _distances(
+    build: Builder, projection: Projection, centres: Embedded, name: str | None = None
+) -> tuple[str, str, str]:
+    """The standardised features, their squared norm, and the squared distance to each centre."""
+    standard = build.node("Mul", build.node("Sub", "features", projection.mean), projection.scale)
+    points = build.node("MatMul", standard, projection.axes, name=name)
+    norms = build.node(
+        "ReduceSum", build.node("Mul", standard, standard), build.constant([1], dtype=np.int64)
+    )
+    products = build.node("Gemm", points, -2 * centres.points.T, centres.norms)
+    return standard, norms, build.node("Add", products, norms)
+
+
+def _least(build: Builder, values: str, name: str | None = None) -> str:
+    return build.node("ReduceMin", values, build.constant([1], dtype=np.int64), keepdims=0, name=name)

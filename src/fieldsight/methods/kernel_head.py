@@ -30,6 +30,7 @@ class Recipe:
     # tells classes apart within a batch, rather than which batches are bad: three points of AUROC in the
     # solar cells' folds.
     group_effect: float = 0
+    own_weight: float = 1  # of the image itself, where each other view weighs 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Head:
     fold_novelty: Floats
     scored: Bools  # the images whose class such a fit had seen
     loss: float  # their log loss, with every class weighing the same
+    probe_logits: Floats | None = None  # (images, probes, classes), out of fold too
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Problem:
     groups: Ints
     folds: Ints
     centres: Ints  # rows of `images`
+    probes: int = 0  # the last views, which are scored and never learned from
 
     @property
     def shares(self) -> Floats:
@@ -97,7 +100,7 @@ class Equations:
 
 def choose_head(problem: Problem, weighted: bool | None) -> Head:
     """Change one setting at a time, and keep the change where the folds' loss falls."""
-    views = problem.images.norms.shape[1]
+    views = problem.images.norms.shape[1] - problem.probes
     best = fit_head(problem, Recipe(weighted=weighted is not False, views=views), RIDGES)
 
     def attempt(ridges: tuple[float, ...] = (), **change: Any) -> bool:
@@ -124,7 +127,8 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
     members = [np.flatnonzero(problem.folds == fold) for fold in np.unique(problem.folds)]
     by_fold = [_equations(problem, recipe, rows) for rows in members]
     whole = reduce(Equations.combined, by_fold)
-    scores = np.zeros((len(ridges), len(labels), len(problem.shares)))
+    judged = [0, *range(-problem.probes, 0)]
+    scores = np.zeros((len(judged), len(ridges), len(labels), len(problem.shares)))
     novelty, scored = np.zeros(len(labels)), np.zeros(len(labels), bool)
     for rows, own in zip(members, by_fold, strict=True):
         kept = np.flatnonzero(problem.folds[problem.centres] != problem.folds[rows[0]])
@@ -135,28 +139,32 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
             np.array, zip(*(others.solve(among_kept, ridge) for ridge in ridges), strict=True)
         )
         for block in np.array_split(rows, 1 + len(rows) // BLOCK):
-            distances = problem.images[block, 0].distances(centres[kept])
-            scores[:, block] = np.exp(-recipe.sharpness * distances) @ coefficients + offsets[:, None]
-            novelty[block] = distances.min(axis=1)
+            for view, found in zip(judged, scores, strict=True):
+                distances = problem.images[block, view].distances(centres[kept])
+                found[:, block] = np.exp(-recipe.sharpness * distances) @ coefficients + offsets[:, None]
+            novelty[block] = problem.images[block, 0].novelty(centres[kept])
         scored[rows] = np.isin(labels[rows], np.delete(labels, rows))
 
-    links = [fit_link(fold_scores[scored], labels[scored], problem.shares) for fold_scores in scores]
+    links = [fit_link(fold_scores[scored], labels[scored], problem.shares) for fold_scores in scores[0]]
     best = int(np.argmin([link.loss for link in links]))
     link, (coefficients, offsets) = links[best], whole.solve(penalty, ridges[best])
     return Head(
         replace(recipe, ridge=ridges[best]),
         link.slope * coefficients,
         link(offsets),
-        link(scores[best]),
+        link(scores[0, best]),
         novelty,
         scored,
         link.loss,
+        link(scores[1:, best]).swapaxes(0, 1),
     )
 
 
 def _equations(problem: Problem, recipe: Recipe, rows: Ints) -> Equations:
     centres, shares = problem.images[problem.centres, 0], problem.shares
     class_weights = 1 / (shares * len(shares)) if recipe.weighted else np.ones(len(shares))
+    view_weights = np.append(recipe.own_weight, np.ones(recipe.views - 1))
+    view_weights /= view_weights.sum()
     count = len(problem.centres)
     gram, moments, similarity = np.zeros((count, count)), np.zeros((count, len(shares))), np.zeros(count)
     rows = rows[np.argsort(problem.groups[rows], kind="stable")]
@@ -168,8 +176,8 @@ def _equations(problem: Problem, recipe: Recipe, rows: Ints) -> Equations:
         similarity += similar[:, 0].sum(axis=0)
         weights = class_weights[problem.labels[block], None]
         targets = (problem.labels[block, None] == np.arange(len(shares))) - shares * class_weights
-        weighted = weights * similar.mean(axis=1)
-        similar *= np.sqrt(weights / recipe.views)[:, :, None]
+        weighted = weights * (view_weights @ similar)
+        similar *= np.sqrt(weights * view_weights)[:, :, None]
         flat = similar.reshape(-1, count)
         gram += flat.T @ flat
         moments += weighted.T @ targets

@@ -32,9 +32,8 @@ class Probe:
 def probe(images: Surveyed, cache: Path | None, max_megapixels: float, seed: int) -> Probe:
     backbone, dataset = Backbone(), images.dataset
     preprocess = Preprocess(backbone.size, backbone.size, None, training_range(images.records["value_range"]))
-    _, problem = pose(
-        dataset, Extractor(backbone_graph(backbone), preprocess, cache, max_megapixels), 1, CENTRES, seed
-    )
+    extractor = Extractor(backbone_graph(backbone), preprocess, cache, max_megapixels)
+    _, problem = pose(dataset, extractor, 1, CENTRES, seed, guarded=False)
     announce("Scoring each image from the other folds")
     head = fit_head(problem, Recipe(weighted=False), RIDGES[1:])
     classes, scored = dataset.labels().names, np.flatnonzero(head.scored)

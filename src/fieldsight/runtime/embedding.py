@@ -1,18 +1,24 @@
 """From thousands of pooled features to a short embedding that keeps the distances between images."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
-from fieldsight.arrays import Floats, Ints
+from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.dataset.dataset import Dataset
+from fieldsight.images.blanks import blank_frames
 from fieldsight.progress import announce
-from fieldsight.runtime.features import Extractor
+from fieldsight.runtime.features import Extractor, Views
 
 # Within about a point of no projection in the folds of three sets; each costs time at every prediction.
 DIMENSIONS = 384
 BLOCK = 128
+TELLING_DIMENSIONS, TELLING_BASIS = 96, 768
+# On four sets, failed frames lay within 0.53 of the way to the training images, and real ones beyond 0.7.
+BLANK_REACH = 0.65
 
 
 @dataclass(frozen=True)
@@ -25,9 +31,28 @@ class Embedded:
 
     points: Floats  # (..., DIMENSIONS)
     norms: Floats
+    telling: "Embedded | None" = None  # each image's first view, where the unfamiliar check measures it
+
+    @classmethod
+    def exactly(cls, points: Floats) -> "Embedded":
+        return cls(points, np.einsum("...i,...i", points, points))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Embedded"]) -> "Embedded":
+        telling = [part.telling for part in parts if part.telling]
+        return cls(
+            np.concatenate([part.points for part in parts]),
+            np.concatenate([part.norms for part in parts]),
+            cls.joined(telling) if telling else None,
+        )
 
     def __getitem__(self, rows: Ints | slice | tuple[Ints | slice, int | slice]) -> "Embedded":
-        return Embedded(self.points[rows], self.norms[rows])
+        images = rows[0] if isinstance(rows, tuple) else rows
+        return Embedded(self.points[rows], self.norms[rows], self.telling and self.telling[images])
+
+    def novelty(self, centres: "Embedded") -> Floats:
+        """The squared distance to the nearest centre."""
+        return (self.telling or self).distances(centres.telling or centres).min(axis=-1)
 
     def distances(self, centres: "Embedded") -> Floats:
         """Squared, with the centres on a new last axis."""
@@ -38,36 +63,81 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Blanks:
+    """Frames that show nothing. An image within a frame's radius is one too."""
+
+    points: Floats  # (frames, features), standardised
+    radii: Floats  # squared
+
+
+@dataclass(frozen=True)
 class Projection:
     mean: Floats
     scale: Floats
     axes: Floats  # (features, DIMENSIONS)
+    telling: "Projection | None" = None
+    blanks: Blanks | None = None
+
+    def standard(self, features: Floats) -> Floats:
+        return (features.astype(np.float32) - self.mean) * self.scale
+
+    def is_blank(self, features: Floats) -> Bools:
+        if self.blanks is None:
+            return np.zeros(len(features), bool)
+        distances = Embedded.exactly(self.standard(features)).distances(Embedded.exactly(self.blanks.points))
+        return np.any(distances < self.blanks.radii, axis=1)
 
     def __call__(self, features: Floats) -> Embedded:
-        standard = (features.astype(np.float32) - self.mean) * self.scale
+        """Features are (images, features) or (images, views, features)."""
+        standard = self.standard(features)
         points = standard.reshape(-1, len(self.mean)) @ self.axes
-        return Embedded(points.reshape(*features.shape[:-1], -1), np.einsum("...i,...i", standard, standard))
+        return Embedded(
+            points.reshape(*features.shape[:-1], -1),
+            np.einsum("...i,...i", standard, standard),
+            self.telling and self.telling(features[:, 0] if features.ndim == 3 else features),
+        )
 
 
-def embed(extractor: Extractor, images: Dataset, basis: Ints, views: int) -> tuple[Projection, Embedded]:
-    """Fit a projection on the `basis` rows, and embed every image: (images, views, DIMENSIONS)."""
+def embed(
+    extractor: Extractor,
+    images: Dataset,
+    basis: Ints,
+    views: int,
+    *,
+    extra: Sequence[Views] = (),
+    mixed: bool = False,
+    guarded: bool = True,
+) -> tuple[Projection, Embedded]:
+    """Fit a projection on the `basis` rows, and embed every image: (images, views, DIMENSIONS).
+
+    The `extra` views follow the flipped ones; if `mixed`, the first of them shapes the projection too.
+    A `guarded` projection also carries what the unfamiliar check needs.
+    """
     paths, hashes = np.array(images["path"], object), np.array(images["hash"], object)
 
     def features(rows: Ints, done: int) -> Floats:
         announce("Extracting features", done, len(images))
-        return extractor.features(paths[rows].tolist(), hashes[rows].tolist(), views)
+        files = paths[rows].tolist(), hashes[rows].tolist()
+        return np.hstack([extractor.features(*files, views), *(extractor.viewed(*files, v) for v in extra)])
 
     first = [features(basis[start : start + BLOCK], start) for start in range(0, len(basis), BLOCK)]
-    projection = _principal_axes(np.concatenate([block[:, 0] for block in first]))
+    own = np.concatenate([block[:, 0] for block in first])
+    projection = _principal_axes(np.vstack([own, *(block[::2, views] for block in first if mixed)]))
+    if guarded:
+        blanks = projection.standard(extractor.of_pixels(blank_frames(extractor.preprocess)))
+        projection = replace(
+            projection,
+            telling=_telling_axes(own, images.labels().codes[basis], projection),
+            blanks=_with_radii(blanks, projection.standard(own)),
+        )
     blocks = [projection(block) for block in first]
-    del first
+    del first, own
     rest = np.setdiff1d(np.arange(len(images)), basis)
     blocks += [
         projection(features(rest[start : start + BLOCK], len(basis) + start))
         for start in range(0, len(rest), BLOCK)
     ]
-    embedded = Embedded(np.concatenate([b.points for b in blocks]), np.concatenate([b.norms for b in blocks]))
-    return projection, embedded[np.argsort(np.concatenate([basis, rest]))]
+    return projection, Embedded.joined(blocks)[np.argsort(np.concatenate([basis, rest]))]
 
 
 def _principal_axes(features: Floats) -> Projection:
@@ -79,11 +149,37 @@ def _principal_axes(features: Floats) -> Projection:
     scale /= np.linalg.norm(deviation * scale) or 1
     standard -= mean
     standard *= scale
+    return Projection(mean, scale.astype(np.float32), _axes(standard, DIMENSIONS))
+
+
+def _telling_axes(features: Floats, labels: Ints, plain: Projection) -> Projection:
+    """A shorter projection, in which a feature counts by the share of its variance that classes explain.
+
+    Another set's images are often near the training images overall, but seldom in what tells the classes
+    apart: this halved the Office photos that a TrashNet model found familiar.
+    """
+    standard = plain.standard(features)
+    members = (labels == np.unique(labels)[:, None]).astype(np.float32)
+    sizes, variance = members.sum(axis=1), standard.var(axis=0)
+    means = members @ standard / sizes[:, None] - standard.mean(axis=0)
+    explained = (sizes / len(labels)) @ means**2 / (variance + 1e-12)
+    weights = explained + 0.1 * explained.mean() + 1e-6  # no feature is ignored
+    emphasis = np.sqrt(weights / (weights @ variance or 1))
+    sample = standard[:: math.ceil(len(standard) / TELLING_BASIS)] * emphasis
+    return Projection(plain.mean, plain.scale * emphasis, _axes(sample, TELLING_DIMENSIONS))
+
+
+def _with_radii(blanks: Floats, standard: Floats) -> Blanks:
+    """Each frame reaches most of the way to the training images, less a stray blank or two among them."""
+    distances = Embedded.exactly(blanks).distances(Embedded.exactly(standard))
+    strays = min(max(2, len(standard) // 200), len(standard) // 10)
+    return Blanks(blanks, BLANK_REACH * np.sort(distances, axis=1)[:, strays])
+
+
+def _axes(standard: Floats, dimensions: int) -> Floats:
     rows = len(standard)
     variances, vectors = linalg.eigh(
-        standard @ standard.T, subset_by_index=(max(0, rows - DIMENSIONS), rows - 1)
+        standard @ standard.T, subset_by_index=(max(0, rows - dimensions), rows - 1)
     )
     variances = np.maximum(variances, 1e-4 * variances[-1] + 1e-12)
-    return Projection(
-        mean, scale.astype(np.float32), standard.T @ (vectors / np.sqrt(variances)).astype(np.float32)
-    )
+    return standard.T @ (vectors / np.sqrt(variances)).astype(np.float32)

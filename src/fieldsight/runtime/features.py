@@ -1,13 +1,14 @@
 """A backbone's features for images, cached by their content."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from fieldsight.arrays import Floats
+from fieldsight.arrays import Floats, Pixels
 from fieldsight.cache import Cache
 from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.preprocess import Preprocess
@@ -16,6 +17,19 @@ from fieldsight.runtime.session import Session
 from fieldsight.storage import shown
 
 FLIPS = (1, 0, -1)  # OpenCV's codes for mirrored, upside down, and both
+
+
+@dataclass(frozen=True)
+class Views:
+    """Some copies of each image, made from the network's input and the image's hash."""
+
+    name: str  # in the cache, so it must change whenever the copies would
+    count: int
+    make: Callable[[Pixels, str], Iterable[Pixels]]
+
+
+def flipped(image: Pixels, views: int) -> list[Pixels]:
+    return [image, *(np.asarray(cv2.flip(image, code), np.uint8) for code in FLIPS[: views - 1])]
 
 
 class Extractor:
@@ -31,24 +45,29 @@ class Extractor:
         self._max_megapixels = max_megapixels
 
     def features(self, paths: Sequence[str], hashes: Sequence[str], views: int) -> Floats:
+        """Of each image and its first flipped copies: (images, views, features)."""
+        return self.viewed(paths, hashes, Views(str(views), views, lambda image, _: flipped(image, views)))
+
+    def viewed(self, paths: Sequence[str], hashes: Sequence[str], views: Views) -> Floats:
         """(images, views, features), in half precision whether or not they come from the cache."""
-        keys = [f"{content}:{views}" for content in hashes]
+
+        def compute(row: int) -> bytes:
+            try:
+                image = self.preprocess(paths[row], self._max_megapixels)
+            except UnreadableImageError as error:
+                raise FieldsightError(f"{shown(paths[row])}: {error}.") from error
+            return self.of_pixels(views.make(image, hashes[row])).tobytes()
+
+        keys = [f"{content}:{views.name}" for content in hashes]
         found = dict(self._cache.read(keys))
         missing = [row for row in range(len(keys)) if row not in found]
-        found.update(
-            zip(missing, map_ordered(lambda row: self._compute(paths[row], views), missing), strict=True)
-        )
+        found.update(zip(missing, map_ordered(compute, missing), strict=True))
         self._cache.write((keys[row], found[row]) for row in missing)
         return np.stack(
-            [np.frombuffer(found[row], np.float16).reshape(views, -1) for row in range(len(keys))]
+            [np.frombuffer(found[row], np.float16).reshape(views.count, -1) for row in range(len(keys))]
         )
 
-    def _compute(self, path: str, views: int) -> bytes:
-        try:
-            image = self.preprocess(path, self._max_megapixels)
-        except UnreadableImageError as error:
-            raise FieldsightError(f"{shown(path)}: {error}.") from error
-        # One view at a time stays in the processor's cache.
-        shown_views = [image, *(np.asarray(cv2.flip(image, code), np.uint8) for code in FLIPS[: views - 1])]
-        features = [self._session.run(view[None])[0] for view in shown_views]
-        return np.clip(features, -65504, 65504).astype(np.float16).tobytes()
+    def of_pixels(self, inputs: Iterable[Pixels]) -> Floats:
+        # One image at a time stays in the processor's cache.
+        features = np.concatenate([self._session.run(pixels[None])[0] for pixels in inputs])
+        return np.clip(features, -65504, 65504).astype(np.float16)

@@ -41,6 +41,13 @@ CAMERA = _named(
     *(camera.low_resolution, camera.dirty_lens, camera.vignetting, camera.shifted_mount),
 )
 CORRUPTIONS = IMAGENET_C | CAMERA
+# What `fit --robust` trains on. It never sees the others, so they show whether the gain carries over.
+TRAINED = (
+    *("gaussian_blur", "defocus_blur", "motion_blur", "gaussian_noise", "shot_noise", "impulse_noise"),
+    *("jpeg_compression", "brightness", "contrast", "underexposure", "overexposure"),
+    *("saturate", "white_balance"),
+)
+UNSEEN = tuple(name for name in CORRUPTIONS if name not in TRAINED)
 
 
 @dataclass(frozen=True)
