@@ -20,6 +20,7 @@ from fieldsight.progress import announce
 from fieldsight.runtime.embedding import Embedded, Projection, embed
 from fieldsight.runtime.features import FLIPS, Extractor, Views
 from fieldsight.stats.stratify import group_folds
+from fieldsight.stats.turns import turns_of
 
 CACHE_NAME = "heads-2"  # a new name whenever the same inputs would give another head
 IMBALANCE = {"auto": None, "none": False, "weights": True}
@@ -112,7 +113,7 @@ def require_classes(train: Dataset) -> None:
 def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: int) -> Classifier:
     labels = train.labels().codes
     groups = np.unique(train.groups, return_inverse=True)[1]
-    inputs = (extractor.key, imbalance, seed, train["hash"], labels.tolist(), groups.tolist())
+    inputs = (extractor.key, imbalance, seed, train["hash"], labels.tolist(), groups.tolist(), train.from_review.tolist())
     key, cache = hashlib.sha256(repr(inputs).encode()).hexdigest(), Cache(extractor.cache_folder, CACHE_NAME)
     for _, stored in cache.read([key]):
         return _unpacked(stored)
@@ -154,15 +155,16 @@ def pose(
         extractor, images, centres, views, extra=extra, mixed=bool(hardening), guarded=guarded
     )
     folds = group_folds(labels, images.groups, FOLDS, seed)
-    return projection, Problem(embedded, labels, images.groups, folds, centres, probes.count if probes else 0)
+    return projection, Problem(
+        embedded, labels, images.groups, folds, centres, probes.count if probes else 0, images.from_review
+    )
 
 
 def taking_turns(labels: Ints, most: int, seed: int) -> Ints:
     """Rows drawn from each class in turn, so that a rare one keeps all of its images."""
     shuffled = np.random.default_rng(seed).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.sort(by_class[np.argsort(turn, kind="stable")[:most]])
+    turns = turns_of(labels[shuffled])
+    return np.sort(shuffled[np.lexsort((labels[shuffled], turns))[:most]])
 
 
 def best_power(head: Head, problem: Problem) -> float:

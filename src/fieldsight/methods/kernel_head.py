@@ -53,6 +53,14 @@ class Problem:
     folds: Ints
     centres: Ints  # rows of `images`
     probes: int = 0  # the last views, which are scored and never learned from
+    picked: Bools | None = None  # the images that are there because a model doubted them
+
+    @property
+    def natural(self) -> Bools:
+        """The images that show how common each class is: those not picked, where a class has any."""
+        if self.picked is None:
+            return np.ones(len(self.labels), bool)
+        return ~self.picked | ~np.isin(self.labels, self.labels[~self.picked])
 
     @property
     def shares(self) -> Floats:
@@ -145,7 +153,9 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
             novelty[block] = problem.images[block, 0].novelty(centres[kept])
         scored[rows] = np.isin(labels[rows], np.delete(labels, rows))
 
-    links = [fit_link(fold_scores[scored], labels[scored], problem.shares) for fold_scores in scores[0]]
+    natural = problem.natural
+    linked, shares = scored & natural, np.bincount(labels[natural]) / natural.sum()
+    links = [fit_link(fold_scores[linked], labels[linked], shares) for fold_scores in scores[0]]
     best = int(np.argmin([link.loss for link in links]))
     link, (coefficients, offsets) = links[best], whole.solve(penalty, ridges[best])
     return Head(

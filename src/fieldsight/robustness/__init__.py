@@ -1,1 +1,1 @@
-"""Stressing a model."""
+"""How a model fares on images unlike those that it was fitted on."""
