@@ -113,7 +113,15 @@ def require_classes(train: Dataset) -> None:
 def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: int) -> Classifier:
     labels = train.labels().codes
     groups = np.unique(train.groups, return_inverse=True)[1]
-    inputs = (extractor.key, imbalance, seed, train["hash"], labels.tolist(), groups.tolist(), train.from_review.tolist())
+    inputs = (
+        extractor.key,
+        imbalance,
+        seed,
+        train["hash"],
+        labels.tolist(),
+        groups.tolist(),
+        train.from_review.tolist(),
+    )
     key, cache = hashlib.sha256(repr(inputs).encode()).hexdigest(), Cache(extractor.cache_folder, CACHE_NAME)
     for _, stored in cache.read([key]):
         return _unpacked(stored)

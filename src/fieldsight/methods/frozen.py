@@ -6,6 +6,7 @@ import numpy as np
 
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding
+from fieldsight.graphs.quantise import with_int8_weights
 from fieldsight.methods.classifier import Classifier, fit_classifier, fit_plain, taking_turns
 from fieldsight.methods.hardening import copies_for, fit_hardened, fold_loss, gain, probes
 from fieldsight.methods.job import Job, Network
@@ -21,8 +22,12 @@ OVERHEAD = 1.5  # from pixels to decision, over the backbone alone
 
 def fit_frozen(job: Job, network: Network) -> tuple[Network, Classifier]:
     if job.robust:
-        return _fit_robust(job, network)
-    return network, fit_classifier(job.train.dataset, network.extractor, job.imbalance, job.seed)
+        network, classifier = _fit_robust(job, network)
+    else:
+        classifier = fit_classifier(job.train.dataset, network.extractor, job.imbalance, job.seed)
+    if network.precision == "int8":
+        classifier = replace(classifier, graph=with_int8_weights(classifier.graph))
+    return network, classifier
 
 
 def _fit_robust(job: Job, network: Network) -> tuple[Network, Classifier]:
@@ -55,7 +60,9 @@ def _weighed(job: Job, network: Network) -> Network:
             f"--robust left out {LARGER.name}: about {ms:.1f} ms is over the budget of {job.budget_ms:g}.",
         )
     train = job.train.dataset
-    trial = train.take(taking_turns(train.labels().codes, max(TRIAL_IMAGES, len(train.labels().names)), job.seed))
+    trial = train.take(
+        taking_turns(train.labels().codes, max(TRIAL_IMAGES, len(train.labels().names)), job.seed)
+    )
     small, large = (
         fold_loss(fit_hardened(trial, candidate.extractor, Recipe(), TRIAL_COPIES, job.seed))
         for candidate in (network, larger)

@@ -34,7 +34,9 @@ def corrupted(families: Sequence[Sequence[str]], flips: int, name: str, seed: in
         drawn: list[str] = []
         for family in families:
             drawn.append(str(rng.choice([kind for kind in family if kind not in drawn])))
-            yield Condition(drawn[-1], int(rng.choice(SEVERITIES))).on_camera(copies[rng.integers(flips)], rng)
+            yield Condition(drawn[-1], int(rng.choice(SEVERITIES))).on_camera(
+                copies[rng.integers(flips)], rng
+            )
 
     return Views(f"{name}-{len(families)}-{flips}-{seed}-{VIEWS_VERSION}", len(families), make)
 

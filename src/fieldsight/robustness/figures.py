@@ -16,6 +16,7 @@ FIGURES = (
     *("accuracy", "macro_recall", "auroc", "ece", "false_alarm_rate", "escape_rate"),
     *("review_rate", "unfamiliar_rate", "auto_accuracy", "wrong_auto_rate"),
 )
+FALLS_WHEN_WORSE = ("accuracy", "macro_recall", "auroc", "auto_accuracy")
 
 
 def measured(rows: LabelledPredictions, resampler: Resampler) -> Measurement:
@@ -44,11 +45,19 @@ def unpaired_drop(reference: Metrics, found: Metrics) -> Metrics:
     """Between two sets of images, from each one's own interval (Newcombe, 1998; Zou and Donner, 2008)."""
 
     def drop(first: Estimate, second: Estimate) -> Estimate:
-        (a, a_low, a_high), (b, b_low, b_high) = np.array([[e.value, e.low, e.high] for e in (first, second)], float)
-        return estimate(a - b, a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low))
+        (a, a_low, a_high), (b, b_low, b_high) = np.array(
+            [[e.value, e.low, e.high] for e in (first, second)], float
+        )
+        return estimate(
+            a - b, a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low)
+        )
 
-    return {name: drop(reference[name], found[name]) for name in found}
+    return {name: drop(reference[name], found[name]) for name in found if name in reference}
 
 
 def _within_one(gap: Estimate) -> Estimate:
-    return gap if gap.low is None or gap.high is None else Estimate(gap.value, max(gap.low, -1), min(gap.high, 1))
+    return (
+        gap
+        if gap.low is None or gap.high is None
+        else Estimate(gap.value, max(gap.low, -1), min(gap.high, 1))
+    )

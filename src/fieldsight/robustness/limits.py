@@ -50,13 +50,13 @@ def in_words(limit: Limit, severities: Sequence[int]) -> str:
     parts = [
         f"{opening} {some_of(names, NAMED)}"
         for opening, names in (
-            (f"breaks at severity {first} of", at_once),
             ("holds up to", partly),
+            (f"breaks at severity {first} of", at_once),
             (f"holds through severity {last} of", always),
         )
         if names
     ]
-    return f"{limit.claim[0].upper()}{limit.claim[1:]}: this {'; it '.join(parts)}."
+    return f"The claim that {limit.claim} {'. It '.join(parts)}."
 
 
 def spoken(name: str) -> str:
@@ -81,12 +81,16 @@ def _claims(policy: Policy, rows: LabelledPredictions, clean: Measurement) -> li
             continue
         # A sample can miss the target while still clean; then only a further fall counts.
         least = min(start, sign * promise.target)
-        missed = "" if least == sign * promise.target else f" (as when clean; the goal is {promise.target:.0%})"
+        missed = (
+            "" if least == sign * promise.target else f" (as when clean; the goal is {promise.target:.0%})"
+        )
         claims.append(Claim(promise.claim(sign * least) + missed, merit, least))
     for name, sign, text in (
         ("macro_recall", 1, "macro recall stays within {:.0f} points of its clean {:.1%}"),
         ("wrong_auto_rate", -1, "wrong automatic decisions stay within {:.0f} points of their clean {:.1%}"),
     ):
         start = figure(name, sign, clean) or 0
-        claims.append(Claim(text.format(100 * TOLERANCE, abs(start)), partial(figure, name, sign), start - TOLERANCE))
+        claims.append(
+            Claim(text.format(100 * TOLERANCE, abs(start)), partial(figure, name, sign), start - TOLERANCE)
+        )
     return claims

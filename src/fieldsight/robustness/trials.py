@@ -52,7 +52,9 @@ class Trials:
         files = zip(images["path"], images["hash"], strict=True)
         done = list(tracked(map_ordered(run_one, files), "Corrupting and scoring", len(images)))
         stacked = {name: np.stack([outputs[name] for outputs in done], axis=1) for name in done[0]}
-        return [{name: values[at] for name, values in stacked.items()} for at in range(1 + len(self.conditions))]
+        return [
+            {name: values[at] for name, values in stacked.items()} for at in range(1 + len(self.conditions))
+        ]
 
 
 def at_size(preprocess: Preprocess, size: int | None) -> Preprocess:
@@ -63,5 +65,7 @@ def at_size(preprocess: Preprocess, size: int | None) -> Preprocess:
         raise FieldsightError(f"--size takes {SIZE_RANGE[0]} to {SIZE_RANGE[1]:,} pixels, not {size}.")
     scale = size / max(preprocess.width, preprocess.height)
     return replace(
-        preprocess, width=max(1, round(scale * preprocess.width)), height=max(1, round(scale * preprocess.height))
+        preprocess,
+        width=max(1, round(scale * preprocess.width)),
+        height=max(1, round(scale * preprocess.height)),
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fieldsight.dataset.dataset import PartSize
-from fieldsight.evaluation.results import Evaluation
+from fieldsight.evaluation.results import Evaluation, Metrics
 from fieldsight.findings import Finding
 
 
@@ -29,6 +29,10 @@ class TestResult(EvaluationResult):
     model: str
     looks: int  # at these images, this one included
     untouched: bool  # no look came before the model was fitted
+    drop: Metrics | None = (
+        None  # on fresh DATA: validation's figure minus its, over the classes that both hold
+    )
+    validation_metrics: Metrics | None = None  # over those classes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from fieldsight.report.pages import evaluation_page
 from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
 from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.workflows.drop import drop_from_validation
 from fieldsight.workflows.held_out import fresh_data, stored_part
 from fieldsight.workflows.options import DataOptions, refuse_without_data, settings_with, source_of
 from fieldsight.workflows.results import TestResult
@@ -46,12 +47,15 @@ def test(
     rows, unknown = score(loaded, images, slices_for(card, images.dataset, names(slice)), limit)
     evaluation = with_paths(judge(rows, judging, card.calibrator, card.policy), images.dataset)
 
+    drop = None if source is None else drop_from_validation(store, loaded, seen, rows, judging)
+
     what = "the sealed split" if source is None else source.location.name
     looks = store.look(Event(now(), LOOK, f"test on {what}", card.id), images.dataset["hash"])
     entry = store.entry(card.id)
     earlier = [number for number in looks if entry and number <= entry.ledger_number]
     findings = [
         *([touched_test_finding(len(earlier))] if earlier else []),
+        *([drop.finding] if drop else []),
         *images.all_findings(),
         *unknown,
         *evaluation.findings,
@@ -63,6 +67,8 @@ def test(
         model=card.id,
         looks=len(looks),
         untouched=not earlier,
+        drop=drop and drop.figures,
+        validation_metrics=drop and drop.validation,
         report=shown(target),
     )
     title = f"Model {card.id}: test on {what}, look {len(looks)}"

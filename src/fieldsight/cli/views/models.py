@@ -26,6 +26,16 @@ def show_fit(result: FitResult, view: View) -> None:
 def show_test(result: TestResult, view: View) -> None:
     view.say(f"Model {result.model}, look {result.looks} at these images.", "bold")
     show_evaluation(result, view)
+    if result.drop and result.validation_metrics:
+        from fieldsight.report.stress import FIGURE_NAMES, points
+
+        view.table(
+            ("on the classes that both hold", "validation", "change here, in points"),
+            [
+                (FIGURE_NAMES[name], result.validation_metrics[name], points(result.drop[name]))
+                for name in ("accuracy", "macro_recall", "review_rate", "wrong_auto_rate")
+            ],
+        )
     view.findings(result.findings)
     view.end("predict FOLDER -o decisions.csv", result.report)
 
