@@ -65,7 +65,7 @@ def icons():
                 if re.fullmatch(pattern, title):
                     box = " ".join(str(icon.get(side, family.get(side, 16))) for side in ("width", "height"))
                     found.append((label, f'<svg viewBox="0 0 {box}">{icon["body"]}</svg>'))
-    style = f"<style>body{{margin:0}}svg{{display:block;width:{SIDE - 24}px;height:{SIDE - 24}px;padding:12px}}</style>"
+    style = "<style>body{margin:0}svg{display:block;width:200px;height:200px;padding:12px}</style>"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": SIDE, "height": SIDE})

@@ -82,7 +82,8 @@ def gain(plain: Fitted, hardened: Fitted, seed: int) -> tuple[dict[str, float], 
     if not scored.any():
         return {}, [Finding("robust_gain", "Training has too few groups to measure what --robust gains.")]
     resampler = Resampler(renumbered(plain.problem.groups[scored]), DEFAULT_RESAMPLES, seed)
-    figures, phrases = {}, []
+    figures: dict[str, float] = {}
+    phrases = []
     for kind, *wrong in zip(KINDS, _wrong(plain), _wrong(hardened), strict=True):
         before, after = (share(resampler, errors) for errors in wrong)
         change = difference(before, after)
@@ -93,8 +94,8 @@ def gain(plain: Fitted, hardened: Fitted, seed: int) -> tuple[dict[str, float], 
         )
     message = (
         f"In folds of the training images, --robust takes the error from {phrases[1]} under the corruptions "
-        f"that it trained on, from {phrases[2]} under those that it never saw, and from {phrases[0]} on clean "
-        "images. fieldsight stress shows each one."
+        f"that it trained on, from {phrases[2]} under those that it never saw, and from {phrases[0]} on "
+        "clean images. fieldsight stress shows each one."
     )
     return figures, [Finding("robust_gain", message)]
 

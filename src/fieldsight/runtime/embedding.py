@@ -94,7 +94,7 @@ class Projection:
         return Embedded(
             points.reshape(*features.shape[:-1], -1),
             np.einsum("...i,...i", standard, standard),
-            self.telling and self.telling(features[:, 0] if features.ndim == 3 else features),
+            self.telling(features[:, 0] if features.ndim == 3 else features) if self.telling else None,
         )
 
 

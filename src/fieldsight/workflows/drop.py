@@ -55,7 +55,8 @@ def drop_from_validation(
 
     before, after = figures(validation), figures(fresh)
     drop = unpaired_drop(before, after)
-    which = "" if len(shared) == len(card.classes) else f" of {some_of(card.classes[at] for at in shared)}"
+    named = some_of(card.classes[at] for at in shared)
+    which = "" if len(shared) == len(card.classes) else f" of {named}"
     verdict = "more than chance" if (drop["macro_recall"].low or 0) > 0 else "no clear drop"
     message = (
         f"Macro recall{which} goes from {before['macro_recall'].value:.1%} on validation to "

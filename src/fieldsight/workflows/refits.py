@@ -40,7 +40,7 @@ MOST_VALUES = 60  # each takes a fit
 STRADDLING = 0.2  # the share of the other images that may be given up to keep groups whole in a single fit
 DECISIONS = ("probabilities", "score", "choice", "confidence", "uncertain", "review")
 
-# From the rows to learn from and the rows to judge, to decisions on the latter. None if nothing can be learned.
+# From the rows to learn from and the rows to judge, to decisions; None if nothing can be learned.
 Refit = Callable[[Ints, Ints], LabelledPredictions | None]
 
 
@@ -76,7 +76,7 @@ def held_out_in_turn(
                 findings.append(Finding("cannot_hold_out", message))
                 continue
             if lacking := sorted(set(pool.take(own)["label"]) - set(pool.take(~own)["label"])):
-                message = f'Only {column} "{value}" has {some_of(lacking)}, so the fit without it never answers that.'
+                message = f'Only {column} "{value}" has {some_of(lacking)}: the refit cannot answer that.'
                 findings.append(Finding("unknown_class", message))
             resampler = Resampler(rows.groups, judging.resamples, judging.seed)
             before, after = measured(mixed.take(np.flatnonzero(own)), resampler), measured(rows, resampler)
@@ -134,7 +134,8 @@ def _values(column: str, cells: pl.Series) -> list[str]:
     values = sorted(cells.drop_nulls().unique(), key=natural_key)
     if not 2 <= len(values) <= MOST_VALUES:
         raise FieldsightError(
-            f'--hold-out takes a column with 2 to {MOST_VALUES} values outside the sealed split, and "{column}" has '
+            f"--hold-out takes a column with 2 to {MOST_VALUES} values outside the sealed split, and "
+            f'"{column}" has '
             f"{len(values):,}{f': {some_of(values)}' if values else ''}. Name one such as a site or a camera."
         )
     return values
@@ -143,7 +144,7 @@ def _values(column: str, cells: pl.Series) -> list[str]:
 def _without(own: Bools, pool: Dataset, refit: Refit, seed: int) -> LabelledPredictions | None:
     """Decisions on the `own` rows, from fits that saw neither them nor anything of their groups."""
     rows, groups = np.flatnonzero(own), pool.groups
-    parts = np.zeros(len(rows), np.int64)
+    parts: Ints = np.zeros(len(rows), np.int64)
     if np.isin(groups[~own], groups[own]).mean() > STRADDLING:
         # Each part was shot under every exposure, say, so one fit would have nothing left.
         parts = group_folds(pool.labels().codes[rows], groups[rows], FOLDS, seed)

@@ -151,8 +151,8 @@ def _about_sample(sample: Surveyed, validation: Surveyed) -> list[Finding]:
     if np.abs(ours / ours.sum() - whole / whole.sum()).sum() / 2 < 0.05:
         return []
     message = (
-        f"The sample of {counted(int(ours.sum()), 'image')} holds more of the rare classes than validation does, "
-        "so that their recall can be measured. Accuracy and the other overall rates are of that mix; --all "
-        "keeps the natural one."
+        f"The sample of {counted(int(ours.sum()), 'image')} holds more of the rare classes than validation "
+        "does, so that their recall can be measured. Accuracy and the other overall rates are of that mix; "
+        "--all keeps the natural one."
     )
     return [Finding("sample_mix", message)]

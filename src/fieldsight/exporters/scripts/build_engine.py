@@ -3,7 +3,13 @@
 import json
 from pathlib import Path
 
-from polygraphy.backend.trt import CreateConfig, Profile, engine_from_network, network_from_onnx_path, save_engine
+from polygraphy.backend.trt import (
+    CreateConfig,
+    Profile,
+    engine_from_network,
+    network_from_onnx_path,
+    save_engine,
+)
 
 LARGEST_BATCH = 8
 

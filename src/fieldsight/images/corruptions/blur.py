@@ -16,9 +16,17 @@ def gaussian_blur(pixels: Pixels, level: int, rng: Generator) -> Array:
 
 def defocus_blur(pixels: Pixels, level: int, rng: Generator) -> Array:
     radius, softness = ((3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5))[level]
-    offsets = np.arange(-radius - 1, radius + 2)
-    disc = smoothed((offsets**2 + offsets[:, None] ** 2 <= radius**2).astype(np.float32), softness)
-    return cv2.filter2D(pixels, -1, disc / disc.sum())
+    width, height = size_of(pixels)
+    reaches = np.sqrt(radius**2 - np.arange(-radius, radius + 1) ** 2).astype(int)  # of each row of the disc
+    # Rows of one reach form a rectangle, whose sum is four look-ups. Overflow in the sums cancels.
+    sums = cv2.integral(cv2.copyMakeBorder(pixels, *[radius] * 4, cv2.BORDER_REFLECT_101))
+    total = np.zeros(pixels.shape, np.int32)
+    for reach in set(reaches):
+        strips = sums[:, radius + reach + 1 :][:, :width] - sums[:, radius - reach :][:, :width]
+        for top, bottom in np.flatnonzero(np.diff(reaches == reach, prepend=0, append=0)).reshape(-1, 2):
+            total += strips[bottom : bottom + height]
+            total -= strips[top : top + height]
+    return smoothed(cv2.convertScaleAbs(total, alpha=1 / np.sum(2 * reaches + 1)), softness)
 
 
 def motion_blur(pixels: Pixels, level: int, rng: Generator) -> Pixels:

@@ -74,7 +74,9 @@ def shifted_mount(pixels: Pixels, level: int, rng: Generator) -> Array:
     shift, degrees = ((0.02, 1), (0.04, 2), (0.07, 4), (0.1, 7), (0.15, 10))[level]
     width, height = size = size_of(pixels)
     direction, signs = rng.uniform(0, 2 * math.pi), rng.choice((-1, 1), 2)
-    motion = cv2.getRotationMatrix2D((width / 2, height / 2), degrees * signs[0], 1 + shift * signs[1] / 2)
+    motion: Array = cv2.getRotationMatrix2D(
+        (width / 2, height / 2), degrees * signs[0], 1 + shift * signs[1] / 2
+    )
     motion[:, 2] += (shift * width * math.cos(direction), shift * height * math.sin(direction))
     return cv2.warpAffine(pixels, motion, size, borderMode=cv2.BORDER_REPLICATE)
 

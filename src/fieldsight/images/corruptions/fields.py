@@ -49,7 +49,7 @@ def smeared(values: Array, radius: int, sigma: float, degrees: float) -> Floats:
     return total
 
 
-def mixed(pixels: Array, cover: Array, opacity: Floats) -> Array:
+def mixed(pixels: Array, cover: Array, opacity: Array) -> Array:
     """`cover` laid over the pixels, with an opacity from 0 to 1 for each."""
     return cv2.blendLinear(pixels, cover, 1 - opacity, opacity)
 
