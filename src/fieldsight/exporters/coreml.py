@@ -49,7 +49,10 @@ def write(graph: bytes, example: Array, folder: Path) -> None:
             program = mil.program(input_specs=[mil.TensorSpec(example.shape)], opset_version=SYSTEM)(outputs)
             # By default it would compute in float16, which is not what was judged.
             package = coremltools.convert(
-                program, minimum_deployment_target=SYSTEM, compute_precision=coremltools.precision.FLOAT32, skip_model_load=True
+                program,
+                minimum_deployment_target=SYSTEM,
+                compute_precision=coremltools.precision.FLOAT32,
+                skip_model_load=True,
             )
         except ValueError as error:  # its message names the operator
             raise Unsupported(f"Core ML cannot take this graph: {error} Export to onnx instead.") from error
@@ -103,7 +106,9 @@ class Program:
         return mil.matmul(x=x, y=y)
 
     def pool(self, operator: str, x: Value, window: Window) -> Value:
-        return _operation(operator)(x=x, kernel_sizes=list(window.kernel), strides=list(window.strides), pad_type="valid")
+        return _operation(operator)(
+            x=x, kernel_sizes=list(window.kernel), strides=list(window.strides), pad_type="valid"
+        )
 
     def reduce(self, operator: str, x: Value, axes: list[int], rounding: Rounding | None = None) -> Value:
         return _operation(operator)(x=x, axes=axes, keep_dims=True)
@@ -155,5 +160,9 @@ def _narrow(x: Value) -> Value:
 def _widened(weights: Weights) -> Value:
     values = np.ascontiguousarray(weights.values)
     if weights.scales is not None:
-        return mil.constexpr_affine_dequantize(quantized_data=values, zero_point=np.int8(0), scale=weights.scales, axis=0)
-    return mil.constexpr_cast(source_val=values, output_dtype="fp32") if values.dtype == np.float16 else values
+        return mil.constexpr_affine_dequantize(
+            quantized_data=values, zero_point=np.int8(0), scale=weights.scales, axis=0
+        )
+    return (
+        mil.constexpr_cast(source_val=values, output_dtype="fp32") if values.dtype == np.float16 else values
+    )

@@ -46,7 +46,9 @@ def write(graph: bytes, example: Array, folder: Path) -> None:
     image = Tensor(writer.tensor(example.dtype, example.shape), tuple(range(example.ndim)))
     cast = image if example.dtype == np.float32 else writer.emit("CAST", [image], image.order)
     outputs = {name: writer.plain(value) for name, value in lowering.write(writer, cast).items()}
-    (folder / "model.tflite").write_bytes(writer.finished({lowering.input: image}, outputs))
+    (folder / "model.tflite").write_bytes(
+        writer.finished({lowering.input: image}, outputs, lowering.any_batch)
+    )
 
 
 class Flatbuffer:
@@ -68,7 +70,9 @@ class Flatbuffer:
         if operator != "Add" or len(tensors) < 2 or not all(part.rounding for part in tensors):
             rounding = None
         operands = [self._arranged(part if rounding else self._float(part), order) for part in (x, y)]
-        options = getattr(schema, f"{operator}OptionsT")() if operator in ("Add", "Sub", "Mul", "Div") else None
+        options = (
+            getattr(schema, f"{operator}OptionsT")() if operator in ("Add", "Sub", "Mul", "Div") else None
+        )
         return self.emit(operator, operands, order, options, rounding)
 
     def clip(self, x: Tensor, low: float, high: float) -> Tensor:
@@ -82,7 +86,9 @@ class Flatbuffer:
         return x
 
     def round(self, x: Tensor, rounding: Rounding) -> Tensor:
-        return x if x.rounding == rounding else self.emit("QUANTIZE", [self._float(x)], x.order, None, rounding)
+        return (
+            x if x.rounding == rounding else self.emit("QUANTIZE", [self._float(x)], x.order, None, rounding)
+        )
 
     def as_float(self, x: Tensor) -> Tensor:
         return self.emit("CAST", [x], x.order) if x.is_whole else x
@@ -91,16 +97,27 @@ class Flatbuffer:
         self, x: Tensor, weights: Weights, bias: Array, window: Window, groups: int, rounding: Rounding | None
     ) -> Tensor:
         is_depthwise = groups > 1 and weights.values.shape[1] == 1
-        values, axis = weights.values.transpose((1, 2, 3, 0) if is_depthwise else CHANNELS_LAST), 3 * is_depthwise
+        values, axis = (
+            weights.values.transpose((1, 2, 3, 0) if is_depthwise else CHANNELS_LAST),
+            3 * is_depthwise,
+        )
         if x.rounding and rounding and weights.scales is not None:
             steps = np.float32(x.rounding.scale) * weights.scales
-            constants = [self._constant(values, weights.scales, axis), self._constant(np.rint(bias / steps).astype(np.int32), steps)]
+            constants = [
+                self._constant(values, weights.scales, axis),
+                self._constant(np.rint(bias / steps).astype(np.int32), steps),
+            ]
         else:
             x, rounding = self._float(x), None
             constants = [self._widened(values, weights.scales, axis), self._constant(bias)]
-        reaches = [dilation * (kernel - 1) / 2 for dilation, kernel in zip(window.dilations, window.kernel, strict=True)]
+        reaches = [
+            dilation * (kernel - 1) / 2
+            for dilation, kernel in zip(window.dilations, window.kernel, strict=True)
+        ]
         # SAME pads the end first, so with a stride it would shift the picture against ONNX's.
-        is_same = list(window.strides) == [1, 1] and list(window.pads) == [(reach, reach) for reach in reaches]
+        is_same = list(window.strides) == [1, 1] and list(window.pads) == [
+            (reach, reach) for reach in reaches
+        ]
         x = self._arranged(x, CHANNELS_LAST)
         if not is_same and np.any(window.pads):
             x = self.pad(x, [(0, 0), (0, 0), *window.pads], 0)
@@ -112,12 +129,16 @@ class Flatbuffer:
             dilationWFactor=window.dilations[1],
             **({"depthMultiplier": len(bias) // groups} if is_depthwise else {}),
         )
-        return self.emit("DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", [x, *constants], x.order, options, rounding)
+        return self.emit(
+            "DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", [x, *constants], x.order, options, rounding
+        )
 
     def linear(self, x: Tensor, weights: Weights, bias: Array | None) -> Tensor:
         x, bias = self.plain(x), np.zeros(len(weights.values), np.float32) if bias is None else bias
         operands = [x, self._widened(weights.values, weights.scales, 0), bias]
-        return self.emit("FULLY_CONNECTED", operands, x.order, schema.FullyConnectedOptionsT(keepNumDims=True))
+        return self.emit(
+            "FULLY_CONNECTED", operands, x.order, schema.FullyConnectedOptionsT(keepNumDims=True)
+        )
 
     def product(self, x: Value, y: Value) -> Tensor:
         x, y = self.plain(x), self.plain(y)
@@ -143,11 +164,20 @@ class Flatbuffer:
     def resize(self, x: Tensor, size: Shape, mode: str) -> Tensor:
         operands = [self._arranged(self._float(x), CHANNELS_LAST), np.array(size)]
         if mode == "linear":
-            return self.emit("RESIZE_BILINEAR", operands, CHANNELS_LAST, schema.ResizeBilinearOptionsT(halfPixelCenters=True))
-        return self.emit("RESIZE_NEAREST_NEIGHBOR", operands, CHANNELS_LAST, schema.ResizeNearestNeighborOptionsT())
+            return self.emit(
+                "RESIZE_BILINEAR",
+                operands,
+                CHANNELS_LAST,
+                schema.ResizeBilinearOptionsT(halfPixelCenters=True),
+            )
+        return self.emit(
+            "RESIZE_NEAREST_NEIGHBOR", operands, CHANNELS_LAST, schema.ResizeNearestNeighborOptionsT()
+        )
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        return self.emit("RESHAPE", [self.plain(x), np.array(shape, int)], range(len(shape)), is_whole=x.is_whole)
+        return self.emit(
+            "RESHAPE", [self.plain(x), np.array(shape, int)], range(len(shape)), is_whole=x.is_whole
+        )
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return replace(x, order=tuple(map(list(order).index, x.order)))
@@ -203,7 +233,9 @@ class Flatbuffer:
                 scale=[rounding.scale], zeroPoint=[rounding.zero_point - 128]
             )
         kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T")) if options else 0
-        self._graph.operators.append(schema.OperatorT(self._codes.index(code), inputs, [result], kind, options))
+        self._graph.operators.append(
+            schema.OperatorT(self._codes.index(code), inputs, [result], kind, options)
+        )
         return Tensor(result, tuple(order), rounding, is_whole)
 
     def tensor(self, dtype: Any, shape: Shape = ()) -> int:
@@ -211,7 +243,7 @@ class Flatbuffer:
         self._graph.tensors.append(schema.TensorT(list(shape), kind, name=f"tensor{index}", hasRank=True))
         return index
 
-    def finished(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> bytes:
+    def finished(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], any_batch: bool) -> bytes:
         graph = self._graph
         graph.inputs, graph.outputs = ([x.index for x in ends.values()] for ends in (inputs, outputs))
         for name, x in (inputs | outputs).items():
@@ -224,7 +256,11 @@ class Flatbuffer:
             buffers=self._buffers,
             signatureDefs=[schema.SignatureDefT(*ends, "serving_default")],
         )
-        for tensor, one, two in zip(graph.tensors, *_shapes(bytes(convert_object_to_bytearray(model))), strict=False):
+        for tensor, one, two in zip(
+            graph.tensors,
+            *_shapes(bytes(convert_object_to_bytearray(model)), (1, 1 + any_batch)),
+            strict=False,
+        ):
             tensor.shape, tensor.shapeSignature = one.tolist(), np.where(one == two, one, -1).tolist()
         return bytes(convert_object_to_bytearray(model))
 
@@ -256,16 +292,21 @@ class Flatbuffer:
         order = order if len(order) == len(x.order) else tuple(range(len(x.order)))
         if x.order != order and (x, order) not in self._converted:
             moves = np.array([x.order.index(axis) for axis in order])
-            self._converted[x, order] = self.emit("TRANSPOSE", [x, moves], order, None, x.rounding, is_whole=x.is_whole)
+            self._converted[x, order] = self.emit(
+                "TRANSPOSE", [x, moves], order, None, x.rounding, is_whole=x.is_whole
+            )
         return self._converted.get((x, order), x)
 
 
-def _shapes(content: bytes) -> list[list[Array]]:
-    """Every tensor's shape, as LiteRT's own kernels work it out, for batches of 1 and 2."""
+def _shapes(content: bytes, batches: Sequence[int]) -> list[list[Array]]:
+    """Every tensor's shape, as LiteRT's own kernels work it out, for each batch size."""
     try:
-        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+        interpreter = Interpreter(
+            model_content=content,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
         image, found = interpreter.get_input_details()[0], []
-        for batch in (1, 2):
+        for batch in batches:
             interpreter.resize_tensor_input(image["index"], [batch * image["shape"][0], *image["shape"][1:]])
             interpreter.allocate_tensors()
             found.append([tensor["shape"] for tensor in interpreter.get_tensor_details()])

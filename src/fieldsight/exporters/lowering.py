@@ -15,7 +15,7 @@ import onnx
 from onnx import numpy_helper
 
 from fieldsight.errors import FieldsightError
-from fieldsight.graphs.tracing import Array, Shape, attributes, readers, trace, varying_nodes
+from fieldsight.graphs.tracing import Array, Shape, attributes, input_names, readers, trace, varying_nodes
 
 Value = Any  # a target's own tensor, or a constant
 
@@ -89,14 +89,15 @@ class Unsupported(FieldsightError):
 
 def require_known_operators(model: onnx.ModelProto, target: str) -> None:
     known = {*UNARY, *BINARY, *REDUCING, *RESHAPING, *OTHERS}
-    for node in varying_nodes(model.graph, [model.graph.input[0].name]):
+    for node in varying_nodes(model.graph, input_names(model)):
         if node.op_type not in known or node.domain not in ("", "ai.onnx"):
             raise _refusal(node, target, "")
 
 
 def _refusal(node: onnx.NodeProto, target: str, detail: str) -> Unsupported:
     return Unsupported(
-        f'The export to {target} cannot take the operator {node.op_type}{detail}, in node "{node.name or node.output[0]}". '
+        f"The export to {target} cannot take the operator {node.op_type}{detail}, in node "
+        f'"{node.name or node.output[0]}". '
         "Export to onnx, or fit with another --backbone."
     )
 
@@ -107,11 +108,17 @@ class Lowering:
     def __init__(self, model: onnx.ModelProto, example: Array, name: str, *, any_batch: bool) -> None:
         require_known_operators(model, name)
         self._graph, self._name = model.graph, name
-        self.input = model.graph.input[0].name
+        self.input = input_names(model)[0]
         self._trace = trace(model, {self.input: example})
+        any_batch &= not any(
+            e.type.tensor_type.shape.dim[0].dim_value for e in model.graph.input if e.name == self.input
+        )
+        self.any_batch = any_batch
         doubled = trace(model, {self.input: np.concatenate([example] * 2)}) if any_batch else self._trace
         self._shapes = {
-            tensor: tuple(one if one == two else -1 for one, two in zip(shape, doubled.shapes[tensor], strict=True))
+            tensor: tuple(
+                one if one == two else -1 for one, two in zip(shape, doubled.shapes[tensor], strict=True)
+            )
             for tensor, shape in self._trace.shapes.items()
         }
         self._readers = readers(self._trace.nodes)
@@ -169,7 +176,9 @@ class Lowering:
                 low = settings.get("min", -math.inf) if second is None else second.item()
                 return to.clip(x, low, settings.get("max", math.inf) if third is None else third.item())
             case "HardSigmoid":
-                return to.clip(self._chain(x, Mul=settings.get("alpha", 0.2), Add=settings.get("beta", 0.5)), 0, 1)
+                return to.clip(
+                    self._chain(x, Mul=settings.get("alpha", 0.2), Add=settings.get("beta", 0.5)), 0, 1
+                )
             case "LeakyRelu" if settings.get("alpha", 0.01) <= 1:
                 return to.binary("Max", x, self._chain(x, Mul=settings.get("alpha", 0.01)))
             case "Erf":
@@ -187,14 +196,18 @@ class Lowering:
             case "Conv" if rank == 4 and isinstance(second, np.ndarray):
                 bias = np.zeros(len(second), np.float32) if third is None else third
                 window, groups = self._window(node, second.shape[2:]), settings.get("group", 1)
-                return to.convolution(x, self._weights(node, 0), bias, window, groups, self._rounding_after(node))
+                return to.convolution(
+                    x, self._weights(node, 0), bias, window, groups, self._rounding_after(node)
+                )
             case "MaxPool" | "AveragePool" if rank == 4 and len(node.output) == 1:
                 return self._pooled(node, x)
             case "MatMul" | "Gemm":
                 return self._multiplied(node, x, second, third)
             case "Resize" if rank == 4 and self._trace.shapes[node.output[0]][:2] == shape[:2]:
                 return to.resize(x, result[2:], self._resize_mode(node))
-            case "Pad" if settings.get("mode", "constant") == "constant" and len(inputs) in (2, 3) and second.min() >= 0:
+            case "Pad" if (
+                settings.get("mode", "constant") == "constant" and len(inputs) in (2, 3) and second.min() >= 0
+            ):
                 pads = list(zip(second[:rank].tolist(), second[rank:].tolist(), strict=True))
                 return to.pad(x, pads, 0 if third is None else third.item())
             case "Transpose":
@@ -220,7 +233,9 @@ class Lowering:
                 sign = None if settings.get("largest", 1) else -1
                 return self._extremes(x, _swapped(rank, axis(-1)), second.item(), sign)
             case "ArgMin" | "ArgMax" if not settings.get("select_last_index"):
-                places = self._extremes(x, _swapped(rank, axis(0)), 1, -1 if operator == "ArgMin" else None)[1]
+                places = self._extremes(x, _swapped(rank, axis(0)), 1, -1 if operator == "ArgMin" else None)[
+                    1
+                ]
                 return to.reshape(places, result)
         raise _refusal(node, self._name, " in this form")
 
@@ -257,7 +272,10 @@ class Lowering:
             return parts
         varying = next(part for part in parts if not isinstance(part, np.ndarray))
         zeros = self._chain(self._to.slice(varying, axis, range(1)), Mul=0)
-        return [self._chain(zeros, Add=part) if repeats else part for part, repeats in zip(parts, repeated, strict=True)]
+        return [
+            self._chain(zeros, Add=part) if repeats else part
+            for part, repeats in zip(parts, repeated, strict=True)
+        ]
 
     def _multiplied(self, node: onnx.NodeProto, x: Value, y: Value, added: Value) -> Value:
         settings = attributes(node)
@@ -265,7 +283,9 @@ class Lowering:
             raise _refusal(node, self._name, " in this form")
         is_bias = isinstance(added, np.ndarray) and added.shape == self._shapes[node.output[0]][-1:]
         if isinstance(y, np.ndarray) and y.ndim == 2:
-            x = self._to.linear(x, self._weights(node, 0 if settings.get("transB") else 1), added if is_bias else None)
+            x = self._to.linear(
+                x, self._weights(node, 0 if settings.get("transB") else 1), added if is_bias else None
+            )
             return x if is_bias or added is None else self._to.binary("Add", x, added)
         if min(len(self._shapes[name]) for name in node.input[:2]) < 2:
             raise _refusal(node, self._name, " on a vector")
@@ -279,7 +299,9 @@ class Lowering:
             raise _refusal(node, self._name, " with dilation")
         is_maximum, result = node.op_type == "MaxPool", self._shapes[node.output[0]][2:]
         pads, shares = [(0, 0), (0, 0)], []
-        for length, count, kernel, stride, (before, after) in zip(size, result, window.kernel, window.strides, window.pads, strict=True):
+        for length, count, kernel, stride, (before, after) in zip(
+            size, result, window.kernel, window.strides, window.pads, strict=True
+        ):
             pads.append((before, max(0, (count - 1) * stride + kernel - length - before)))
             starts = np.arange(count) * stride - before
             limits = (-before, length + after) if settings.get("count_include_pad") else (0, length)
@@ -295,12 +317,24 @@ class Lowering:
         if settings.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
             raise _refusal(node, self._name, " with auto_pad")
         top, left, bottom, right = settings.get("pads", [0] * 4)
-        return Window(kernel, settings.get("strides", [1, 1]), settings.get("dilations", [1, 1]), [(top, bottom), (left, right)])
+        return Window(
+            kernel,
+            settings.get("strides", [1, 1]),
+            settings.get("dilations", [1, 1]),
+            [(top, bottom), (left, right)],
+        )
 
     def _resize_mode(self, node: onnx.NodeProto) -> str:
         settings = attributes(node)
-        mode, grid = settings.get("mode", "nearest"), settings.get("coordinate_transformation_mode", "half_pixel")
-        if mode == "linear" and grid in ("half_pixel", "pytorch_half_pixel") and not settings.get("antialias"):
+        mode, grid = (
+            settings.get("mode", "nearest"),
+            settings.get("coordinate_transformation_mode", "half_pixel"),
+        )
+        if (
+            mode == "linear"
+            and grid in ("half_pixel", "pytorch_half_pixel")
+            and not settings.get("antialias")
+        ):
             return mode
         if (mode, grid, settings.get("nearest_mode")) == ("nearest", "asymmetric", "floor"):
             return mode

@@ -13,7 +13,13 @@ def write(graph: bytes, example: Array, folder: Path) -> None:
         model = openvino.Core().read_model(graph)
     except Exception as error:  # its frontends' errors share no other base
         named = re.findall(r"No conversion rule found for operations: (.*)|Node\((\w+)\)", str(error))
-        reason = f"the operator {''.join(named[0])}" if named else f"this graph ({str(error).strip().splitlines()[-1]})"
-        raise Unsupported(f"OpenVINO cannot take {reason}. Export to onnx, or fit with another --backbone.") from error
+        reason = (
+            f"the operator {''.join(named[0])}"
+            if named
+            else f"this graph ({str(error).strip().splitlines()[-1]})"
+        )
+        raise Unsupported(
+            f"OpenVINO cannot take {reason}. Export to onnx, or fit with another --backbone."
+        ) from error
     # By default it would round the weights to float16, which is not what was judged.
     openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)

@@ -12,19 +12,31 @@ from fieldsight.graphs.writing import Writer
 
 
 def write(graph: bytes, example: Array, folder: Path) -> None:
-    """TensorRT takes int8 only as pairs of nodes around 0, on float weights, and computes nothing in uint8."""
+    """TensorRT takes int8 only as pairs of nodes with zero points of 0, and computes nothing in uint8."""
     model = onnx.load_from_string(graph)
     require_known_operators(model, "TensorRT")
     traced = trace(model, {"image": example})
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    weights = {name: node.op_type for node in traced.nodes if node.op_type in ("Conv", "MatMul", "Gemm") for name in node.input if name in traced.constants}
+    weights = {
+        name: node.op_type
+        for node in traced.nodes
+        if node.op_type in ("Conv", "MatMul", "Gemm")
+        for name in node.input
+        if name in traced.constants
+    }
     writer = Writer()
     for node in model.graph.node:
         name = node.output[0]
         if name in weights:
             values = writer.constant(f"{name}/float", traced.constants[name])
-            if node.op_type == "DequantizeLinear" and weights[name] == "Conv" and traced.constants[name].ndim > 1:
-                whole = writer.add("QuantizeLinear", f"{name}/whole", values, *node.input[1:], **attributes(node))
+            if (
+                node.op_type == "DequantizeLinear"
+                and weights[name] == "Conv"
+                and traced.constants[name].ndim > 1
+            ):
+                whole = writer.add(
+                    "QuantizeLinear", f"{name}/whole", values, *node.input[1:], **attributes(node)
+                )
                 writer.add("DequantizeLinear", name, whole, *node.input[1:], **attributes(node))
             else:
                 writer.constant(name, traced.constants[name])

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from fieldsight.arrays import Floats, Pixels
-from fieldsight.graphs.tracing import probing
+from fieldsight.graphs.tracing import input_names, probing
 from fieldsight.parallel import map_ordered
 
 # 1 would stretch every channel over all levels, and so clip any peak that calibration did not see.
@@ -62,10 +62,8 @@ class Levels:
 def observe(model: onnx.ModelProto, names: Sequence[str], images: Iterable[Pixels]) -> dict[str, Channels]:
     if not names:
         return {}
-    session = probing(model, names)
-    seen = map_ordered(
-        lambda image: list(map(Channels.of, session.run(None, {"image": image[None]}))), images
-    )
+    session, entry = probing(model, names), input_names(model)[0]
+    seen = map_ordered(lambda image: list(map(Channels.of, session.run(None, {entry: image[None]}))), images)
     return dict(zip(names, reduce(lambda a, b: list(map(Channels.joined, a, b)), seen), strict=True))
 
 

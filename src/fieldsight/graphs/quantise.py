@@ -16,7 +16,7 @@ from onnx import numpy_helper
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.graphs.calibration import Levels, balancing_gains, levels_for, observe
-from fieldsight.graphs.tracing import Array, attributes, readers, trace
+from fieldsight.graphs.tracing import Array, attributes, input_names, readers, trace
 from fieldsight.graphs.writing import Writer
 from fieldsight.parallel import map_ordered
 from fieldsight.runtime.session import Session
@@ -75,7 +75,7 @@ class Quantiser:
 
     def __init__(self, graph: bytes, images: Sequence[Pixels]) -> None:
         self._model = onnx.load_from_string(graph)
-        self._trace = trace(self._model, {"image": images[0][None]})
+        self._trace = trace(self._model, {input_names(self._model)[0]: images[0][None]})
         self._readers = readers(self._trace.nodes)
         convolutions = [
             n for n in self._trace.nodes if n.op_type == "Conv" and n.input[1] in self._trace.constants

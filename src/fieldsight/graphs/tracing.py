@@ -42,6 +42,12 @@ def trace(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Trace:
     )
 
 
+def input_names(model: onnx.ModelProto) -> list[str]:
+    """Older exporters list the weights among the inputs too."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return [entry.name for entry in model.graph.input if entry.name not in stored]
+
+
 def varying_nodes(graph: onnx.GraphProto, inputs: Iterable[str]) -> list[onnx.NodeProto]:
     varying, nodes = set(inputs), []
     for node in graph.node:

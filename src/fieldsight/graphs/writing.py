@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fieldsight.graphs.tracing import Array
+from fieldsight.graphs.tracing import Array, input_names
 
 
 class Writer:
@@ -40,9 +40,11 @@ class Writer:
         constants += [
             numpy_helper.from_array(values, name) for name, values in added.items() if name in needed
         ]
+        names = input_names(model)
+        inputs = [entry for entry in graph.input if entry.name in names]
         rewritten = helper.make_model(
-            helper.make_graph(kept[::-1], graph.name, graph.input, graph.output, constants),
-            ir_version=model.ir_version,
+            helper.make_graph(kept[::-1], graph.name, inputs, graph.output, constants),
+            ir_version=max(model.ir_version, 4),  # before that, weights had to be inputs
             opset_imports=model.opset_import,
         )
         rewritten.metadata_props.extend(model.metadata_props)

@@ -62,6 +62,12 @@ class Backbone:
         return self.depth < 1 or self.width < 1
 
 
+def entry_for(name: str) -> Entry:
+    """Another timm network is tried at the usual sizes."""
+    known = (entry for entry in CATALOGUE if name in (entry.name, entry.name.partition(".")[0]))
+    return next(known, Entry(name, 1, (96, 128, 160, 192, 224, 256, 320)))
+
+
 def user_cache() -> Path:
     return Path(os.environ.get("FIELDSIGHT_CACHE") or platformdirs.user_cache_path("fieldsight"))
 

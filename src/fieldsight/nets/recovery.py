@@ -17,13 +17,13 @@ from fieldsight.nets.export import pooled_graph
 from fieldsight.nets.weights import pretrained
 from fieldsight.progress import tracked
 
-BATCH, STEPS = 8, 150
+BATCH, STEPS = 8, 120
 RATE = 0.008  # Adam's largest step, as a share of each layer's weights; 0.08 undid the inherited ones
 MOMENT_IMAGES = 128
 
 
-def export_scaled(backbone: Backbone, images: Sequence[Pixels], seed: int, steps: int = STEPS) -> bytes:
-    """`images` are training images at the backbone's size."""
+def export_scaled(backbone: Backbone, images: Sequence[Pixels], seed: int, *, trained: bool = True) -> bytes:
+    """From training images at the backbone's size. Unless it is `trained`, it is only fit to be timed."""
     teacher: Any = pretrained(backbone.name, backbone.size)
     if backbone.name in LAYERS_USED:
         family.cut_after(teacher, LAYERS_USED[backbone.name])
@@ -35,14 +35,12 @@ def export_scaled(backbone: Backbone, images: Sequence[Pixels], seed: int, steps
     rng, student = np.random.default_rng(seed), copy.deepcopy(teacher)
     family.make_shallower(student, backbone.depth)
     if backbone.width < 1:
-        batches = [_batch(teacher, images, rng) for _ in range(MOMENT_IMAGES // BATCH)]
+        batches = [_batch(teacher, images, rng) for _ in range(MOMENT_IMAGES // BATCH if trained else 1)]
         family.make_narrower(student, backbone.width, batches)
-    return pooled_graph(distilled(student, teacher, images, rng, steps), backbone.size)
+    return pooled_graph(distilled(student, teacher, images, rng) if trained else student, backbone.size)
 
 
-def distilled(
-    student: Any, teacher: Any, images: Sequence[Pixels], rng: np.random.Generator, steps: int
-) -> Any:
+def distilled(student: Any, teacher: Any, images: Sequence[Pixels], rng: np.random.Generator) -> Any:
     """Batch normalisation stays frozen: on this data its statistics would move it away from the teacher."""
     start = copy.deepcopy(student)
     for network in (student, teacher):
@@ -53,9 +51,9 @@ def distilled(
     groups.append({"params": [shift for shift in student.parameters() if shift.ndim == 1], "lr": RATE / 10})
     optimiser = torch.optim.Adam(groups, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / 10, 1 - step / max(steps, 1))
+        optimiser, lambda step: min((step + 1) / 10, 1 - step / STEPS)
     )
-    for _ in tracked(range(steps), "Training the smaller network", steps):
+    for _ in tracked(range(STEPS), "Training the smaller network", STEPS):
         optimiser.zero_grad()
         _loss(student, teacher, _batch(teacher, images, rng)).backward()  # type: ignore[no-untyped-call]
         optimiser.step()

@@ -17,4 +17,6 @@ def open_network(folder: Path, threads: int) -> Callable[..., dict[str, Any]]:
     # Virtual cores count as cores, and threads are not pinned, as in the other runtimes.
     cores = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
     network = openvino.Core().compile_model(folder / "model.xml", "CPU", AS_JUDGED | cores)
-    return lambda *tensors: {name: values for port, values in network(list(tensors)).items() for name in port.names}
+    return lambda *tensors: {
+        name: values for port, values in network(list(tensors)).items() for name in port.names
+    }

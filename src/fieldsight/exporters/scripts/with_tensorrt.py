@@ -11,4 +11,6 @@ def open_network(folder: Path, threads: int) -> Callable[..., dict[str, Any]]:
     runner = TrtRunner(engine_from_bytes((folder / "model.engine").read_bytes()))
     runner.activate()
     # The runner reuses its buffers, so copy.
-    return lambda images: {name: values.copy() for name, values in runner.infer({"image": images.astype("float32")}).items()}
+    return lambda images: {
+        name: values.copy() for name, values in runner.infer({"image": images.astype("float32")}).items()
+    }
