@@ -12,8 +12,7 @@ from fieldsight.arrays import Floats, Ints
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.decision.calibrator import Calibrator
-from fieldsight.errors import FieldsightError
-from fieldsight.findings import Finding, counted
+from fieldsight.findings import Finding
 from fieldsight.methods.graph import BLANK, classifier_graph
 from fieldsight.methods.kernel_head import FOLDS, Head, Problem, choose_head, fit_head
 from fieldsight.progress import announce
@@ -23,7 +22,13 @@ from fieldsight.stats.stratify import group_folds
 from fieldsight.stats.turns import turns_of
 
 CACHE_NAME = "heads-2"  # a new name whenever the same inputs would give another head
-IMBALANCE = {"auto": None, "none": False, "weights": True}
+IMBALANCE: dict[str, bool | str | None] = {
+    "auto": None,
+    "none": False,
+    "weights": True,
+    "oversample": "oversample",
+    "focal": "focal",
+}
 MAX_CENTRES = 2048
 FLIP_UP_TO = 5000  # training images; flipped copies take four times as long and help small sets most
 POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -99,17 +104,6 @@ def naive_findings(honest: float | None, naive: float | None) -> list[Finding]:
     return [Finding("naive_split", message)]
 
 
-def require_classes(train: Dataset) -> None:
-    names = train.labels().names
-    if len(names) < 2:
-        raise FieldsightError(
-            f'Training has one class only, "{names[0]}" ({counted(len(train), "image")}). A classifier '
-            "needs two, and "
-            "with one neither recall nor precision can be measured. Give a subfolder, or a label, for each "
-            "class."
-        )
-
-
 def fit_classifier(train: Dataset, extractor: Extractor, imbalance: str, seed: int) -> Classifier:
     labels = train.labels().codes
     groups = np.unique(train.groups, return_inverse=True)[1]
@@ -164,7 +158,14 @@ def pose(
     )
     folds = group_folds(labels, images.groups, FOLDS, seed)
     return projection, Problem(
-        embedded, labels, images.groups, folds, centres, probes.count if probes else 0, images.from_review
+        embedded,
+        labels,
+        images.groups,
+        folds,
+        centres,
+        probes.count if probes else 0,
+        images.from_review,
+        seed,
     )
 
 

@@ -18,6 +18,7 @@ from fieldsight.runtime.embedding import Embedded
 FOLDS = 5
 RIDGES = (0.003, 0.03, 0.3)
 BLOCK = 2048
+FOCAL_FLOOR = 0.05  # so that an image that the first fit explains in full still holds its place
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Recipe:
     # solar cells' folds.
     group_effect: float = 0
     own_weight: float = 1  # of the image itself, where each other view weighs 1
+    # "oversample" draws each image a random number of times, in place of its class's weight. "focal" fits
+    # twice, and the second time weighs each image by the square of what the first left unexplained.
+    remedy: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Problem:
     centres: Ints  # rows of `images`
     probes: int = 0  # the last views, which are scored and never learned from
     picked: Bools | None = None  # the images that are there because a model doubted them
+    seed: int = 0
 
     @property
     def natural(self) -> Bools:
@@ -106,10 +111,14 @@ class Equations:
         return coefficients, -self.similarity @ coefficients / self.images
 
 
-def choose_head(problem: Problem, weighted: bool | None) -> Head:
-    """Change one setting at a time, and keep the change where the folds' loss falls."""
+def choose_head(problem: Problem, weighted: bool | str | None) -> Head:
+    """Change one setting at a time, and keep the change where the folds' loss falls.
+
+    `weighted` may name a remedy, which then stays.
+    """
     views = problem.images.norms.shape[1] - problem.probes
-    best = fit_head(problem, Recipe(weighted=weighted is not False, views=views), RIDGES)
+    remedy = weighted if isinstance(weighted, str) else ""
+    best = fit_head(problem, Recipe(weighted=weighted is not False, views=views, remedy=remedy), RIDGES)
 
     def attempt(ridges: tuple[float, ...] = (), **change: Any) -> bool:
         nonlocal best
@@ -133,8 +142,25 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
     labels, centres = problem.labels, problem.images[problem.centres, 0]
     penalty = np.exp(-recipe.sharpness * centres.distances(centres), dtype=float)
     members = [np.flatnonzero(problem.folds == fold) for fold in np.unique(problem.folds)]
-    by_fold = [_equations(problem, recipe, rows) for rows in members]
+    weights = _class_weights(problem, recipe)[labels]
+    if recipe.remedy == "oversample":
+        weights = np.random.default_rng(problem.seed).poisson(weights).astype(float)
+    by_fold = [_equations(problem, recipe, rows, weights) for rows in members]
+
+    def refocused(equations: Equations, rows: Ints, kept: Ints) -> Equations:
+        """The focal remedy's second pass, over the rows and centres of the first."""
+        if recipe.remedy != "focal":
+            return equations
+        first = equations.solve(penalty[np.ix_(kept, kept)], ridges[len(ridges) // 2])[0]
+        missed = 1 - (problem.shares * _class_weights(problem, recipe))[labels]
+        for block in np.array_split(rows, 1 + len(rows) // BLOCK):
+            similar = np.exp(-recipe.sharpness * problem.images[block, 0].distances(centres[kept]))
+            missed[block] -= (similar @ first)[np.arange(len(block)), labels[block]]
+        focus = np.clip(missed, FOCAL_FLOOR, 1) ** 2
+        return _equations(problem, recipe, rows, weights * focus / focus[rows].mean()).on(kept)
+
     whole = reduce(Equations.combined, by_fold)
+    every = np.arange(len(labels))
     judged = [0, *range(-problem.probes, 0)]
     scores = np.zeros((len(judged), len(ridges), len(labels), len(problem.shares)))
     novelty, scored = np.zeros(len(labels)), np.zeros(len(labels), bool)
@@ -142,7 +168,8 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
         kept = np.flatnonzero(problem.folds[problem.centres] != problem.folds[rows[0]])
         if not len(kept):
             continue
-        others, among_kept = whole.combined(own, -1).on(kept), penalty[np.ix_(kept, kept)]
+        others = refocused(whole.combined(own, -1).on(kept), np.delete(every, rows), kept)
+        among_kept = penalty[np.ix_(kept, kept)]
         coefficients, offsets = map(
             np.array, zip(*(others.solve(among_kept, ridge) for ridge in ridges), strict=True)
         )
@@ -157,6 +184,7 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
     linked, shares = scored & natural, np.bincount(labels[natural]) / natural.sum()
     links = [fit_link(fold_scores[linked], labels[linked], shares) for fold_scores in scores[0]]
     best = int(np.argmin([link.loss for link in links]))
+    whole = refocused(whole, every, np.arange(len(penalty)))
     link, (coefficients, offsets) = links[best], whole.solve(penalty, ridges[best])
     return Head(
         replace(recipe, ridge=ridges[best]),
@@ -170,9 +198,14 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
     )
 
 
-def _equations(problem: Problem, recipe: Recipe, rows: Ints) -> Equations:
+def _class_weights(problem: Problem, recipe: Recipe) -> Floats:
+    shares = problem.shares
+    return 1 / (shares * len(shares)) if recipe.weighted else np.ones(len(shares))
+
+
+def _equations(problem: Problem, recipe: Recipe, rows: Ints, image_weights: Floats) -> Equations:
     centres, shares = problem.images[problem.centres, 0], problem.shares
-    class_weights = 1 / (shares * len(shares)) if recipe.weighted else np.ones(len(shares))
+    class_weights = _class_weights(problem, recipe)
     view_weights = np.append(recipe.own_weight, np.ones(recipe.views - 1))
     view_weights /= view_weights.sum()
     count = len(problem.centres)
@@ -184,7 +217,7 @@ def _equations(problem: Problem, recipe: Recipe, rows: Ints) -> Equations:
             -recipe.sharpness * problem.images[block, : recipe.views].distances(centres), dtype=float
         )
         similarity += similar[:, 0].sum(axis=0)
-        weights = class_weights[problem.labels[block], None]
+        weights = image_weights[block, None]
         targets = (problem.labels[block, None] == np.arange(len(shares))) - shares * class_weights
         weighted = weights * (view_weights @ similar)
         similar *= np.sqrt(weights * view_weights)[:, :, None]

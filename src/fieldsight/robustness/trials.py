@@ -13,7 +13,7 @@ from fieldsight.images.decode import Picture
 from fieldsight.images.preprocess import Preprocess, resize
 from fieldsight.parallel import batched, map_ordered
 from fieldsight.progress import tracked
-from fieldsight.runtime.model import BATCH, Model
+from fieldsight.runtime.model import Model
 from fieldsight.storage import shown
 
 SIZE_RANGE = (32, 2048)
@@ -45,7 +45,9 @@ class Trials:
 
         def run_one(file: tuple[str, str]) -> dict[str, Floats]:
             inputs = (Picture(resize(pixels, *size), size) for pixels in self.pictures(*file))
-            batches = (model.infer([file[0]] * len(some), some).outputs for some in batched(inputs, BATCH))
+            batches = (
+                model.infer([file[0]] * len(some), some).outputs for some in batched(inputs, model.batch_size)
+            )
             kept = [{name: outputs[name] for name in KEPT if name in outputs} for outputs in batches]
             return {name: np.concatenate([outputs[name] for outputs in kept]) for name in kept[0]}
 

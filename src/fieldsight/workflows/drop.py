@@ -60,8 +60,8 @@ def drop_from_validation(
     verdict = "more than chance" if (drop["macro_recall"].low or 0) > 0 else "no clear drop"
     message = (
         f"Macro recall{which} goes from {before['macro_recall'].value:.1%} on validation to "
-        f"{after['macro_recall'].value:.1%} here, a change of {points(drop['macro_recall'])} points: {verdict}. "
-        f"{percent(after['unfamiliar_rate'])} of these images are unfamiliar, and "
+        f"{after['macro_recall'].value:.1%} here, a change of {points(drop['macro_recall'])} points: "
+        f"{verdict}. {percent(after['unfamiliar_rate'])} of these images are unfamiliar, and "
         f"{percent(after['wrong_auto_rate'])} are wrong and automatic."
     )
     return Drop(Finding("drop_from_validation", message), before, drop)

@@ -1,107 +1,74 @@
-"""`stress --hold-out`: fitting again without each site, camera or day, and scoring on it."""
+"""Fitting a model's method again on some of its images. Each fit gets its thresholds from its own folds."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
-import polars as pl
 
 from fieldsight.arrays import Bools, Floats, Ints
-from fieldsight.dataset.dataset import TRAIN, Dataset
+from fieldsight.dataset.dataset import Dataset
 from fieldsight.dataset.reading import Surveyed
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.choose_policy import choose_policy
 from fieldsight.decision.decide import decided
+from fieldsight.decision.fit_calibrator import fit_curve
+from fieldsight.decision.goal import Goal
 from fieldsight.decision.policy import Policy
+from fieldsight.decision.score_policy import choose_score_policy
 from fieldsight.errors import FieldsightError
-from fieldsight.evaluation.judge import Judging, calibrated
-from fieldsight.findings import Finding, about_images, some_of
+from fieldsight.evaluation.judge import calibrated
+from fieldsight.findings import Finding
 from fieldsight.methods.classifier import Fitted, fit_plain, flipped_views
+from fieldsight.methods.detector import fit_detector
 from fieldsight.methods.hardening import copies_for, fit_hardened
-from fieldsight.methods.kernel_head import FOLDS
-from fieldsight.names import natural_key
+from fieldsight.methods.job import Job
 from fieldsight.nets.catalogue import Backbone, backbone_graph
 from fieldsight.predictions.labelled import LabelledPredictions
-from fieldsight.progress import tracked
 from fieldsight.project.project import Project
-from fieldsight.robustness.figures import measured, metrics, paired_drop
-from fieldsight.robustness.results import HeldOut
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.embedding import BLOCK
 from fieldsight.runtime.features import Extractor
-from fieldsight.stats.resampling import Resampler
-from fieldsight.stats.stratify import group_folds
+from fieldsight.runtime.model import Model
 from fieldsight.tables.categories import positions
-from fieldsight.workflows.held_out import stored_part
-from fieldsight.workflows.scoring import labelled
+from fieldsight.workflows.drafting import SUSPECT_ABOVE
+from fieldsight.workflows.scoring import labelled, score
 
-MOST_VALUES = 60  # each takes a fit
-STRADDLING = 0.2  # the share of the other images that may be given up to keep groups whole in a single fit
-DECISIONS = ("probabilities", "score", "choice", "confidence", "uncertain", "review")
-
-# From the rows to learn from and the rows to judge, to decisions; None if nothing can be learned.
-Refit = Callable[[Ints, Ints], LabelledPredictions | None]
+LEAST_GOOD_GROUPS = 5
 
 
-def held_out_in_turn(
-    project: Project,
-    card: Card,
-    seen: pl.DataFrame,
-    validation: Surveyed,
-    columns: Sequence[str],
-    judging: Judging,
-) -> tuple[list[HeldOut], list[Finding]]:
-    """On the training and validation images together, beside folds of the same images that mix all values."""
-    if not columns:
-        return [], []
-    for name in columns:
-        validation.dataset.metadata_column(name, "--hold-out")
-    train = stored_part(project, card, TRAIN, seen.clear())
-    pool = Dataset.joined([train.dataset, validation.dataset])
-    pool = pool.take(~pool.from_review)
-    by_column = dict(pool.metadata_column(name, "--hold-out") for name in columns)
-    values = {column: _values(column, cells) for column, cells in by_column.items()}
-    refits = ClassifierRefits(project, card, pool, judging.seed)
-    mixed, results, findings = refits.mixed(), [], [*refits.findings, *train.all_findings()]
-    for column, cells in by_column.items():
-        findings += about_images(
-            "no_value", f"with no {column}, so never held out", pool.ids(cells.is_null().to_numpy())
-        )
-        for value in tracked(values[column], f"Holding out each {column}", len(values[column])):
-            own = (cells == value).fill_null(False).to_numpy()
-            rows = _without(own, pool, refits.decide, judging.seed)
-            if rows is None:
-                message = f'Without {column} "{value}" too little is left to fit, so it has no figures.'
-                findings.append(Finding("cannot_hold_out", message))
-                continue
-            if lacking := sorted(set(pool.take(own)["label"]) - set(pool.take(~own)["label"])):
-                message = f'Only {column} "{value}" has {some_of(lacking)}: the refit cannot answer that.'
-                findings.append(Finding("unknown_class", message))
-            resampler = Resampler(rows.groups, judging.resamples, judging.seed)
-            before, after = measured(mixed.take(np.flatnonzero(own)), resampler), measured(rows, resampler)
-            figures = metrics(after), metrics(before), paired_drop(before, after)
-            results.append(HeldOut(column, value, len(rows), resampler.group_count, *figures))
-    return results, findings
+class Refits(Protocol):
+    findings: list[Finding]
+
+    def mixed(self) -> LabelledPredictions:
+        """Out-of-fold decisions on every image."""
+
+    def decide(self, learned: Bools, judged: Ints) -> LabelledPredictions | None:
+        """Decisions on some rows by a fit on others, or None if those are too few."""
 
 
 class ClassifierRefits:
-    """Heads on cached features. Each is calibrated, and gets its thresholds, in its own folds."""
+    """Heads on cached features of the pretrained backbone: a tuned one has seen what is held out."""
 
-    def __init__(self, project: Project, card: Card, pool: Dataset, seed: int) -> None:
-        self._card, self._pool, self._seed = card, pool, seed
-        self._classes = tuple(dict.fromkeys([*card.classes, *pool.labels().names]))
-        graph = backbone_graph(Backbone(card.backbone, card.preprocess.width))
-        self._extractor = Extractor(graph, card.preprocess, project.cache, project.settings().max_megapixels)
-        self.findings: list[Finding] = []
+    def __init__(self, project: Project, card: Card, images: Surveyed, seed: int) -> None:
+        self._card, self._pool, self._seed = card, images.dataset, seed
+        self._classes = tuple(dict.fromkeys([*card.classes, *self._pool.labels().names]))
+        try:
+            backbone = Backbone(card.backbone, card.preprocess.width)
+            graph = backbone_graph(backbone)
+        except FieldsightError:  # a network of the model's own making
+            backbone = Backbone()
+            graph = backbone_graph(backbone)
+        preprocess = replace(card.preprocess, width=backbone.size, height=backbone.size)
+        self._extractor = Extractor(graph, preprocess, project.cache, project.settings().max_megapixels)
+        self.findings = _about(f"a new head on the pretrained {backbone.name} at {backbone.size} px, in fp32")
 
     def mixed(self) -> LabelledPredictions:
         _, folds, policy = self._fit(self._pool)
         return decided(folds, policy)
 
-    def decide(self, learned: Ints, judged: Ints) -> LabelledPredictions | None:
+    def decide(self, learned: Bools, judged: Ints) -> LabelledPredictions | None:
         train, images = self._pool.take(learned), self._pool.take(judged)
-        if len(train.labels().names) < 2 or len(np.unique(train.groups)) < 2:
+        if len(np.unique(train.groups)) < 2 or len(train.labels().names) < 2:
             return None
         fitted, _, policy = self._fit(train)
         paths, hashes, views = images["path"], images["hash"], flipped_views(self._pool)
@@ -112,14 +79,15 @@ class ClassifierRefits:
         return decided(self._rows(train, images, *map(np.concatenate, zip(*outputs, strict=True))), policy)
 
     def _fit(self, train: Dataset) -> tuple[Fitted, LabelledPredictions, Policy]:
-        fitted = fit_plain(train, self._extractor, "auto", self._seed)
+        imbalance = str(self._card.training.choices.get("remedy") or "auto")
+        fitted = fit_plain(train, self._extractor, imbalance, self._seed)
         if self._card.training.choices.get("robust"):
             copies = copies_for(sum(self._card.training.images.values()))
             fitted = fit_hardened(train, self._extractor, fitted.head.recipe, copies, self._seed, fitted)
         folds = self._rows(train, train, fitted.head.fold_logits, fitted.head.fold_novelty)
         weights = np.ones(len(self._classes))
         weights[positions(train.labels().names, self._classes)] = fitted.weights
-        goal = self._card.policy.goal
+        goal = _within_reach(self._card.policy.goal, folds)
         policy = choose_policy(folds, goal, weights=tuple(weights.tolist()), seed=self._seed)[0]
         return fitted, folds, policy
 
@@ -130,35 +98,54 @@ class ClassifierRefits:
         return calibrated(labelled(card, self._classes, images.frame, every, novelty), Calibrator())
 
 
-def _values(column: str, cells: pl.Series) -> list[str]:
-    values = sorted(cells.drop_nulls().unique(), key=natural_key)
-    if not 2 <= len(values) <= MOST_VALUES:
-        raise FieldsightError(
-            f"--hold-out takes a column with 2 to {MOST_VALUES} values outside the sealed split, and "
-            f'"{column}" has '
-            f"{len(values):,}{f': {some_of(values)}' if values else ''}. Name one such as a site or a camera."
-        )
-    return values
+class DetectorRefits:
+    def __init__(self, project: Project, card: Card, images: Surveyed, seed: int) -> None:
+        self._card, self._images = card, images
+        limit = project.settings().max_megapixels
+        self._job = Job(images, project.cache, limit, seed, card.preprocess.region, card.backbone)
+        self._good = (images.dataset.frame["label"] == card.normal).to_numpy()
+        self.findings = _about(f"a new {card.method} detector on {card.backbone}, at the default size")
 
+    def mixed(self) -> LabelledPredictions:
+        model, folds = self._fit(np.ones(len(self._good), bool))
+        return decided(calibrated(folds, model.card.calibrator), model.card.policy)
 
-def _without(own: Bools, pool: Dataset, refit: Refit, seed: int) -> LabelledPredictions | None:
-    """Decisions on the `own` rows, from fits that saw neither them nor anything of their groups."""
-    rows, groups = np.flatnonzero(own), pool.groups
-    parts: Ints = np.zeros(len(rows), np.int64)
-    if np.isin(groups[~own], groups[own]).mean() > STRADDLING:
-        # Each part was shot under every exposure, say, so one fit would have nothing left.
-        parts = group_folds(pool.labels().codes[rows], groups[rows], FOLDS, seed)
-    judged = [rows[parts == part] for part in np.unique(parts)]
-    found = []
-    for some in judged:
-        if (decisions := refit(np.flatnonzero(~own & ~np.isin(groups, groups[some])), some)) is None:
+    def decide(self, learned: Bools, judged: Ints) -> LabelledPredictions | None:
+        if len(np.unique(self._images.dataset.groups[learned & self._good])) < LEAST_GOOD_GROUPS:
             return None
-        found.append(decisions)
-    joined: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in found])
-        for name in ("truth", *DECISIONS)
-        if getattr(found[0], name) is not None
-    }
-    order = np.concatenate(judged)
-    whole = replace(found[0], groups=groups[order], ids=None, logits=None, novelty=None, **joined)
-    return whole.take(np.argsort(order))
+        model = self._fit(learned)[0]
+        images = self._images.keep(np.isin(np.arange(len(learned)), judged))
+        rows = score(model, images, (), self._job.max_megapixels)[0]
+        return decided(calibrated(replace(rows, metadata={}), model.card.calibrator), model.card.policy)
+
+    def _fit(self, learned: Bools) -> tuple[Model, LabelledPredictions]:
+        card, train, good = self._card, self._images.keep(learned), self._good[learned]
+        trusting = SUSPECT_ABOVE not in card.training.choices
+        detector = fit_detector(replace(self._job, train=train), good, card.method, trust_good=trusting)
+        folds = labelled(card, card.classes, train.dataset.frame, detector.scores, detector.novelty)
+        # As in a fit, a defect among the good images must not lift the threshold.
+        scores = np.where(
+            good, np.minimum(detector.scores, detector.suspect_above or np.inf), detector.scores
+        )
+        calibrator, goal = fit_curve(scores, ~good), _within_reach(card.policy.goal, folds)
+        evidence = calibrated(replace(folds, score=scores), calibrator)
+        policy = choose_score_policy(evidence, goal, calibrator, held_out=0, seed=self._job.seed)[0]
+        refitted = replace(card, preprocess=detector.preprocess, calibrator=calibrator, policy=policy)
+        return Model(refitted, detector.graph), folds
+
+
+def _within_reach(goal: Goal, rows: LabelledPredictions) -> Goal:
+    """Less the parts that speak of a class which only the held-out images have."""
+    present = np.unique(rows.truth)
+    if len(present) == 1:  # a detector's good images
+        return Goal(false_alarms=goal.false_alarms, review=goal.review)
+    labels = dict(zip(goal.recall, positions(list(goal.recall), rows.classes), strict=True))
+    return replace(
+        goal,
+        recall={name: share for name, share in goal.recall.items() if labels[name] in present},
+        false_alarms=goal.false_alarms if rows.normal in present else None,
+    )
+
+
+def _about(refit: str) -> list[Finding]:
+    return [Finding("refits", f"Each refit is {refit}, and sets its thresholds in its own folds.")]

@@ -36,10 +36,11 @@ from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
 from fieldsight.storage import StrPath, output_file, shown, write_text
 from fieldsight.workflows.held_out import stored_part
-from fieldsight.workflows.refits import held_out_in_turn
+from fieldsight.workflows.holding_out import held_out_in_turn
 from fieldsight.workflows.scoring import score
 
-SAMPLE = 100  # with 135 conditions, what two cores score in well under a minute
+# With 135 conditions, two cores score these in under a minute, and a detector's in about two.
+SAMPLE, DETECTOR_SAMPLE = 100, 40
 FAMILIES = {
     "ImageNet-C": tuple(IMAGENET_C),
     "camera": tuple(CAMERA),
@@ -86,7 +87,8 @@ def stress(
     validation = stored_part(store, card, VALIDATION, seen.filter(role=TRAIN))
     held_out, refit_findings = held_out_in_turn(store, card, seen, validation, names(hold_out), judging)
 
-    sample = validation if all or not (wanted or images) else _sampled(validation, images or SAMPLE, seed)
+    count = images or (DETECTOR_SAMPLE if card.is_detector else SAMPLE)
+    sample = validation if all or not (wanted or images) else _sampled(validation, count, seed)
     raw, unknown = score(loaded, sample, (), limit)
     clean_outputs, *outputs = trials.run(loaded, sample.dataset)
     by_condition = dict(zip(wanted, outputs, strict=True))

@@ -13,6 +13,7 @@ from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
 from fieldsight.storage import StrPath, output_file, shown, write_text
 from fieldsight.workflows.drop import drop_from_validation
+from fieldsight.workflows.gallery import gallery
 from fieldsight.workflows.held_out import fresh_data, stored_part
 from fieldsight.workflows.options import DataOptions, refuse_without_data, settings_with, source_of
 from fieldsight.workflows.results import TestResult
@@ -72,7 +73,8 @@ def test(
         report=shown(target),
     )
     title = f"Model {card.id}: test on {what}, look {len(looks)}"
-    write_text(target, evaluation_page(result, title, card=card, images=images.dataset))
+    pictures = gallery(loaded, rows, evaluation, images.dataset, store.dataset())
+    write_text(target, evaluation_page(result, title, card=card, images=images.dataset, gallery=pictures))
     return result
 
 

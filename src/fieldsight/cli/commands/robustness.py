@@ -24,7 +24,9 @@ def stress(
         list[str] | None, Option(help="Only this one, such as motion_blur. By default all.", metavar="NAME")
     ] = None,
     severity: Annotated[list[int] | None, Option(help="Only this one, from 1 to 5.", metavar="N")] = None,
-    images: Annotated[int | None, Option(help="The size of the sample. By default 100.", metavar="N")] = None,
+    images: Annotated[
+        int | None, Option(help="The size of the sample. By default 100, or 40 for a detector.", metavar="N")
+    ] = None,
     all: Annotated[bool, Option("--all", help="Use every validation image.")] = False,
     size: Annotated[
         int | None, Option(help="Corrupt at this longer side. By default the model's input.", metavar="PX")

@@ -10,11 +10,13 @@ from fieldsight.cli.views.view import View, sizes
 if TYPE_CHECKING:
     from fieldsight.workflows.results import FitResult, TestResult
 
+METHODS = {"classifier": "a classifier", "patchcore": "a PatchCore detector", "autoencoder": "an autoencoder"}
+
 
 def show_fit(result: FitResult, view: View) -> None:
     view.say(
-        f"Model {result.model}: a {result.method}, as {result.method_reason}. {result.latency_ms:.1f} ms an "
-        f"image in {result.precision}.",
+        f"Model {result.model}: {METHODS[result.method]}, as {result.method_reason}. "
+        f"{result.latency_ms:.1f} ms an image in {result.precision}.",
         "bold",
     )
     view.say(f"Images: {sizes(result.splits)}. On validation:")

@@ -49,11 +49,16 @@ def elastic_transform(pixels: Pixels, level: int, rng: Generator) -> Array:
 
 
 def pixelate(pixels: Pixels, level: int, rng: Generator) -> Array:
-    width, height = size = size_of(pixels)
+    width, height = size_of(pixels)
     share = (0.6, 0.5, 0.4, 0.3, 0.25)[level]
     coarse = max(1, int(width * share)), max(1, int(height * share))
     small = np.asarray(Image.fromarray(pixels).resize(coarse, Image.Resampling.BOX))
-    return cv2.resize(small, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    wide = cv2.resize(small, (width, coarse[1]), interpolation=cv2.INTER_NEAREST_EXACT)
+    # Copying whole rows is quicker than enlarging both ways.
+    rows = cv2.resize(
+        np.arange(coarse[1], dtype=np.int32), (1, height), interpolation=cv2.INTER_NEAREST_EXACT
+    )
+    return wide.take(rows.ravel(), axis=0)
 
 
 def jpeg_compression(pixels: Pixels, level: int, rng: Generator) -> Array:
