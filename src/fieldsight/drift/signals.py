@@ -1,4 +1,4 @@
-"""One test for every signal: has a window's mean moved from the reference's by an amount that matters?"""
+"""The test of each signal: has a window's mean moved from the reference's by an amount that matters?"""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ LEAST_SHIFT = {
 }
 RELATIVE = ("novelty", "score")
 EMBEDDING, CLASS_SHARES, REVIEW_RATE = "embedding", "class_shares", "review_rate"
-FARTHEST = 10  # standard deviations that one image can count for
+BLANK_CONTRAST = 0.25  # of the lowest in the reference
 LEAST_GROUPS = 5
 
 
@@ -48,11 +48,15 @@ class Shift:
 def shifts(reference: Reference, window: Observations, classes: int) -> Iterator[Shift]:
     """Each signal that both sides have. The window is in the order in which it was taken."""
     groups = np.unique(reference.groups, return_inverse=True)[1]
-    twins_each = float(reference.twins(window).sum()) / len(window)
+    # The embedding's many columns show how frames hang together more surely than one signal can.
+    dependence = max(
+        float(reference.twins(window).sum()) / len(window), _serial_dependence(columns(EMBEDDING, window, 0))
+    )
     for name in (*LEAST_SHIFT, EMBEDDING):
         before, after = (columns(name, found, classes) for found in (reference.observations, window))
         if np.isfinite(before).all() and np.isfinite(after).all():
-            yield _shift(name, before, after, groups, twins_each)
+            yield _shift(name, before, after, groups, dependence)
+    yield _blank_frames(reference, window)
 
 
 def columns(name: str, found: Observations, classes: int) -> Floats:
@@ -69,7 +73,7 @@ def spent(look: int) -> float:
     return 1 / math.log(look + math.e - 1) - 1 / math.log(look + math.e)
 
 
-def _shift(name: str, before: Floats, after: Floats, groups: Ints, twins_each: float) -> Shift:
+def _shift(name: str, before: Floats, after: Floats, groups: Ints, dependence: float) -> Shift:
     """Welch's test, or for several columns its Satterthwaite form, with the counts that dependence leaves."""
     old, new = before.mean(axis=0), after.mean(axis=0)
     moved = int(np.abs(new - old).argmax())
@@ -80,19 +84,23 @@ def _shift(name: str, before: Floats, after: Floats, groups: Ints, twins_each: f
     gap = after.mean(axis=0) - before.mean(axis=0)
     centred = before - before.mean(axis=0)
     spread, own_spread = float(np.square(centred).sum()) / (len(before) - 1), float(after.var(axis=0).sum())
-    if is_share:  # a few held-out images may lack a rare class, which does not show that it never occurs
-        spread = max(spread, own_spread, 0.05)
+    if is_share:  # near 0 or 1 a share's own variance says too little, so that of the midpoint counts too
+        spread = max(spread, float((old + new) / 2 @ (1 - (old + new) / 2)))
     spread = max(spread, 1e-12 if name == EMBEDDING or is_share else 1.0)
 
     group_count, clustering = int(groups.max()) + 1, _clustering(centred, groups)
     # The field is taken to be at least as clustered as the held-out images were.
-    dependence = max(clustering, twins_each, _serial_dependence(after))
+    dependence = max(clustering, dependence, _serial_dependence(after))
     independent = max(1.0, len(after) / dependence)
     noise = spread * clustering / len(before) + max(spread, own_spread) / independent
     distance = float(np.linalg.norm(gap))
     excess = max(0.0, distance - NEGLIGIBLE * math.sqrt(spread))
     freedom = min(_dimensions(centred), _dimensions(after - after.mean(axis=0)), group_count - 1)
     p_value = float(special.fdtrc(freedom, freedom * (group_count - 1), excess**2 / noise))
+    if before.shape[1] == 1:
+        sign = np.sign(gap[0])
+        apart = _separation(sign * before[:, 0], sign * after[:, 0], len(before) / clustering, independent)
+        p_value = min(1.0, 2 * p_value, 2 * apart)
     return Shift(
         name,
         p_value if abs(new[moved] - old[moved]) >= least else 1.0,
@@ -105,15 +113,42 @@ def _shift(name: str, before: Floats, after: Floats, groups: Ints, twins_each: f
     )
 
 
+def _separation(before: Floats, after: Floats, count_before: float, count_after: float) -> float:
+    """Where most of a window lies above the whole reference, counting proves far more than a t-test can.
+
+    This is the chance that so many of the highest values are all the window's, on either side.
+    """
+    share = float(np.mean(after > before.max()))
+    if share < 0.5:
+        return 1.0
+    rest = count_after * (1 - share)
+    return 2 * math.exp(
+        special.betaln(count_after + 1, count_before) - special.betaln(rest + 1, count_before)
+    )
+
+
+def _blank_frames(reference: Reference, window: Observations) -> Shift:
+    """A covered lens or a dead lamp repeats one frame, which counts as one image in every other test.
+
+    Here the null hypothesis is that at most a fifth of the frames are blank, and each frame counts.
+    """
+    blank = window["contrast"] < BLANK_CONTRAST * reference.observations["contrast"].min()
+    p_value = float(special.bdtrc(blank.sum() - 1, len(blank), NEGLIGIBLE))
+    share = float(blank.mean())
+    return Shift(
+        "blank_frames", p_value, 2 * math.asin(math.sqrt(share)), 0, share, None, len(blank), blank * 1.0
+    )
+
+
 def _normal_scores(before: Floats, after: Floats, least: float) -> tuple[Floats, Floats]:
-    """Ranks make any reference bell-shaped. Beyond its range they say nothing, so distance counts there."""
+    """Ranks make any reference bell-shaped. Beyond its range they say nothing, so log distance counts."""
     values, counts = np.unique(before, return_counts=True)
     scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(before))
     scale = max(float(before.std()), least, 1e-12)
 
     def scored(given: Floats) -> Floats:
         beyond = (given - np.clip(given, values[0], values[-1])) / scale
-        return np.clip(np.interp(given, values, scores) + beyond, -FARTHEST, FARTHEST)[:, None]
+        return (np.interp(given, values, scores) + np.sign(beyond) * np.log1p(np.abs(beyond)))[:, None]
 
     return scored(before), scored(after)
 
@@ -136,7 +171,12 @@ def _serial_dependence(values: Floats) -> float:
     if covariances[0] <= 1e-12:
         return 1.0
     pairs = covariances.reshape(-1, 2).sum(axis=1) / covariances[0]
-    return max(1.0, 2 * float(pairs[: np.argmax(np.append(pairs, 0) <= 0)].sum()) - 1)
+    summed = 2 * float(pairs[: np.argmax(np.append(pairs, 0) <= 0)].sum()) - 1
+    # A window cannot show a memory as long as itself. So also take the formula for a first-order process,
+    # with twice the known bias of the correlation added (Kendall, 1954).
+    first = float(covariances[1] / covariances[0])
+    first = min(0.999, first + 2 * (1 + 3 * first) / len(values))
+    return max(1.0, summed, (1 + first) / (1 - first))
 
 
 def _dimensions(centred: Floats) -> float:

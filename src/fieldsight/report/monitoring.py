@@ -18,6 +18,7 @@ SIGNAL_NAMES = {
     "novelty": "distance from training",
     "score": "anomaly score",
     "review_rate": "review rate",
+    "blank_frames": "blank frames",
     "class_shares": "class shares",
 }
 FIELD_NAMES = {**METRIC_NAMES, "overconfidence": "confidence minus accuracy"}

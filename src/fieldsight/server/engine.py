@@ -11,9 +11,13 @@ from typing import Any
 from fieldsight.errors import FieldsightError
 from fieldsight.parallel import usable_cores
 from fieldsight.project.log import DecisionLog, Entry, entries_for
-from fieldsight.runtime.model import BATCH, Model
+from fieldsight.runtime.model import Model
 from fieldsight.server.limits import Limits, overloaded
 from fieldsight.server.metrics import Metrics
+
+LARGEST_BATCH = (
+    4  # the default classifier takes 3.9, 3.3, 3.0 and 3.1 ms an image in batches of 1, 2, 4 and 8
+)
 
 logger = logging.getLogger("fieldsight")
 
@@ -81,7 +85,9 @@ class Engine:
             # A batch is this thread's share of what is waiting already, so no request waits for company.
             taken = [
                 first,
-                *_take(self._undecided, min(BATCH - 1, self._undecided.qsize() // len(self._deciders))),
+                *_take(
+                    self._undecided, min(LARGEST_BATCH - 1, self._undecided.qsize() // len(self._deciders))
+                ),
             ]
             self._metrics.batch_sizes.observe(len(taken))
             self._decide_safely([job for job, _ in taken])

@@ -17,7 +17,7 @@ class Metrics:
         self._requests = Counter("requests", "Answers of /predict.", ["status"], **own)
         self._seconds = Histogram("request_seconds", "From request to answer.", buckets=SECONDS, **own)
         self._decisions = Counter("decisions", "Logged.", ["model", "predicted", "action", "reason"], **own)
-        self.batch_sizes = Histogram("batch_size", "Images in one run.", buckets=(1, 2, 4, 8), **own)
+        self.batch_sizes = Histogram("batch_size", "Images in one run.", buckets=(1, 2, 3, 4), **own)
 
     def answered(self, status: int, seconds: float) -> None:
         self._requests.labels(status).inc()

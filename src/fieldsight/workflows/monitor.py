@@ -110,7 +110,7 @@ def monitor_log(project: Path, folder: Path, window: int | None = None) -> Monit
             for t in cameras
         ],
         field=field,
-        findings=[*findings, *_unreadable(latest), *field_findings, *_small_reference(reference)],
+        findings=[*findings, *_cautions(reference, latest), *field_findings],
     )
 
 
@@ -136,7 +136,7 @@ def monitor_files(
             f"It takes {LEAST_IMAGES} readable images to judge drift, and there are "
             f"{int(is_usable(stream.observations).sum())}. Give more."
         )
-    findings = [*_unreadable(stream), *_small_reference(reference)]
+    findings = _cautions(reference, stream)
     if count < len(files) and not window:
         findings.append(
             Finding("thinned", f"Of {len(files):,} images, {count:,} evenly spaced ones were checked.")
@@ -263,17 +263,22 @@ def _too_few(card: Card, latest: Stream, models: list[str]) -> Finding:
     )
 
 
-def _unreadable(stream: Stream) -> list[Finding]:
-    count = int((~is_usable(stream.observations)).sum())
-    message = (
-        f"{count:,} of the latest {counted(len(stream), 'image')} could not be read, and are not tested."
-    )
-    return [Finding("unreadable", message)] if count else []
-
-
-def _small_reference(reference: Reference) -> list[Finding]:
-    message = (
-        f"The model was calibrated on only {counted(reference.group_count, 'group')} of images, so only "
-        "large changes can be told from chance. fieldsight recalibrate DATA on more images sharpens this."
-    )
-    return [Finding("small_reference", message)] if reference.group_count < LEAST_IMAGES else []
+def _cautions(reference: Reference, stream: Stream) -> list[Finding]:
+    usable, findings = stream.observations[is_usable(stream.observations)], []
+    if unreadable := len(stream) - len(usable):
+        message = f"{unreadable:,} of the latest {counted(len(stream), 'image')} could not be read or tested."
+        findings.append(Finding("unreadable", message))
+    newest = usable[-LEAST_IMAGES:]
+    if len(newest) == LEAST_IMAGES and reference.twins(newest).mean() > 0.5:
+        message = (
+            f"Most of the latest {LEAST_IMAGES} images show one scene, and count as one. If the line is not "
+            "standing, check the camera."
+        )
+        findings.append(Finding("one_scene", message))
+    if reference.group_count < LEAST_IMAGES:
+        message = (
+            f"The model was calibrated on only {counted(reference.group_count, 'group')} of images, so only "
+            "large changes can be told from chance. fieldsight recalibrate DATA on more images sharpens this."
+        )
+        findings.append(Finding("small_reference", message))
+    return findings
