@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from field_helpers import PROJECT, sql
+from field_helpers import PROJECT, png, served, sql
 from helpers import kinds, make_folder, photo, save
 
 import fieldsight
@@ -122,3 +122,25 @@ def test_a_flat_folder_of_defects_is_not_taken_for_good_parts():
     make_folder(Path("new"), {"NG": 4}, 3000)
     fieldsight.add("new/NG")
     assert sum(fieldsight.status().classes["NG"].values()) == 4
+
+
+def test_a_detector_goes_round_the_same_loop():
+    make_folder(Path("parts"), {"good": 60})
+    model = fieldsight.load(fieldsight.fit("parts").folder)
+    labels = ["good", "good", "good", "spot"] * 10
+    images = [png(1000 + seed, label) for seed, label in enumerate(labels)]
+    with served(sample=1, second_opinions=0) as client:
+        answers = [client("/predict", image).json for image in images]
+        assert answers == [pytest.approx(row, abs=1e-3) for row in model.predict(images)]
+        assert client("/review/next", reviewer="a").json["labels"] == ["good", "anomalous"]
+        assert client("/review/4/heatmap").headers["Content-Type"] == "image/jpeg"
+        assert client("/review/4/label", reviewer="a", label="spot").status == 400
+        for number, label in enumerate(labels, 1):
+            assert client(f"/review/{number}/label", reviewer="a", label=label, new_class=True).status == 200
+        field = client("/monitor.json").json["field"]
+    flagged = np.array([answer["predicted"] == "anomalous" for answer in answers])
+    assert field["recall"]["anomalous"]["value"] == flagged[3::4].mean()
+    assert field["metrics"]["false_alarm_rate"]["value"] == pytest.approx(
+        np.delete(flagged, np.s_[3::4]).mean()
+    )
+    assert fieldsight.recalibrate(FIELD).validation.per_class["anomalous"].support == 10

@@ -113,7 +113,9 @@ def test_a_known_camera_is_judged_against_itself():
 
 def test_dependence_and_spending_match_their_formulas():
     series = signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(50_000, 1)), axis=0)
-    assert _serial_dependence(series) == pytest.approx((1 + 0.8) / (1 - 0.8), rel=0.15)
+    assert _serial_dependence(series, np.zeros(len(series), int)) == pytest.approx(
+        (1 + 0.8) / (1 - 0.8), rel=0.15
+    )
     assert 0.9 < sum(map(spent, range(1, 100_000))) < 1
 
 

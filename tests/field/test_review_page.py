@@ -63,7 +63,7 @@ def standing():
 
 
 def test_a_reviewer_works_by_keyboard(visit, model):
-    with served(sample=0, second_opinions=0, disk_cap=0.12) as client:
+    with served(sample=0, second_opinions=0, disk_cap=4.5 * len(strange(0)) / 1e6) as client:
         for seed in range(6):
             client.decide(strange(seed), f"camera={MARKUP}".replace(" ", "%20"))
         assert sql("SELECT count(*) FROM cases") == [(4,)]

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fieldsight.arrays import Bools, Ints
 from fieldsight.drift.observations import Observations, is_usable, squared_distances
 from fieldsight.names import name_key
-from fieldsight.runtime.card import damaged
+from fieldsight.runtime.card import Card, damaged
 
 if TYPE_CHECKING:
     from fieldsight.dataset.dataset import Dataset
@@ -50,6 +50,19 @@ class Reference:
 
     def write(self, file: Path) -> None:
         np.savez(file, observations=self.observations, groups=self.groups, cameras=self.cameras)
+
+    def under(self, card: Card) -> "Reference":
+        """With this card's decisions. A detector can get a new threshold and keep its reference."""
+        if not card.is_detector:
+            return self
+        found, policy = self.observations.copy(), card.policy
+        score = found["score"].astype(float)
+        probabilities = card.calibrator.of_scores(score)
+        found["predicted"] = choice = policy.choose(probabilities, score, 1)
+        confidence = None if probabilities is None else probabilities[np.arange(len(choice)), choice]
+        found["confidence"] = np.nan if confidence is None else confidence
+        found["review"] = policy.is_unfamiliar(found["novelty"]) | policy.doubts(confidence, score)
+        return replace(self, observations=found)
 
     def take(self, rows: Ints | Bools) -> "Reference":
         return Reference(self.observations[rows], self.groups[rows], self.cameras[rows])

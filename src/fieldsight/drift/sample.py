@@ -92,7 +92,7 @@ def field_figures(
     if normal is not None:
         metrics["false_alarm_rate"] = sample.estimate(*cells["false_alarms"])
         metrics["escape_rate"] = sample.estimate(~cells["catch"][0], cells["catch"][1])
-    reliability = []
+    reliability: list[CalibrationBin] = []
     if complete and np.isfinite(found["confidence"]).all():
         reliability, calibration = _calibration(sample, right)
         metrics |= calibration
@@ -103,9 +103,9 @@ def field_figures(
         {name: sample.estimate(*cell) for name, cell in by_class.items()},
         reliability,
         [
-            _judged(promise, sample, *cell, budget / len(promises))
+            _judged(promise, sample, hit, among, budget / len(promises))
             for promise in promises
-            for cell in [cells[promise.kind] if promise.label is None else by_class[promise.label]]
+            for hit, among in [cells[promise.kind] if promise.label is None else by_class[promise.label]]
         ],
     )
 

@@ -45,17 +45,18 @@ class Shift:
     pull: Floats  # how far each image lies in the direction of the shift
 
 
-def shifts(reference: Reference, window: Observations, classes: int) -> Iterator[Shift]:
-    """Each signal that both sides have. The window is in the order in which it was taken."""
+def shifts(reference: Reference, window: Observations, classes: int, sorted_by: Ints) -> Iterator[Shift]:
+    """Each signal that both sides have. The window is in order of time, within each value of `sorted_by`."""
     groups = np.unique(reference.groups, return_inverse=True)[1]
     # The embedding's many columns show how frames hang together more surely than one signal can.
     dependence = max(
-        float(reference.twins(window).sum()) / len(window), _serial_dependence(columns(EMBEDDING, window, 0))
+        float(reference.twins(window).sum()) / len(window),
+        _serial_dependence(columns(EMBEDDING, window, 0), sorted_by),
     )
     for name in (*LEAST_SHIFT, EMBEDDING):
         before, after = (columns(name, found, classes) for found in (reference.observations, window))
         if np.isfinite(before).all() and np.isfinite(after).all():
-            yield _shift(name, before, after, groups, dependence)
+            yield _shift(name, before, after, groups, dependence, sorted_by)
     yield _blank_frames(reference, window)
 
 
@@ -73,7 +74,9 @@ def spent(look: int) -> float:
     return 1 / math.log(look + math.e - 1) - 1 / math.log(look + math.e)
 
 
-def _shift(name: str, before: Floats, after: Floats, groups: Ints, dependence: float) -> Shift:
+def _shift(
+    name: str, before: Floats, after: Floats, groups: Ints, dependence: float, sorted_by: Ints
+) -> Shift:
     """Welch's test, or for several columns its Satterthwaite form, with the counts that dependence leaves."""
     old, new = before.mean(axis=0), after.mean(axis=0)
     moved = int(np.abs(new - old).argmax())
@@ -90,7 +93,7 @@ def _shift(name: str, before: Floats, after: Floats, groups: Ints, dependence: f
 
     group_count, clustering = int(groups.max()) + 1, _clustering(centred, groups)
     # The field is taken to be at least as clustered as the held-out images were.
-    dependence = max(clustering, dependence, _serial_dependence(after))
+    dependence = max(clustering, dependence, _serial_dependence(after, sorted_by))
     independent = max(1.0, len(after) / dependence)
     noise = spread * clustering / len(before) + max(spread, own_spread) / independent
     distance = float(np.linalg.norm(gap))
@@ -164,9 +167,12 @@ def _clustering(centred: Floats, groups: Ints) -> float:
     return max(1.0, float(np.square(sums).sum(axis=1) @ (1 / (1 - sizes / len(groups)))) / total)
 
 
-def _serial_dependence(values: Floats) -> float:
+def _serial_dependence(values: Floats, sorted_by: Ints) -> float:
     """The same for frames in a row: autocorrelations, summed in pairs until one is negative (Geyer, 1992)."""
-    spectrum = np.fft.rfft(values - values.mean(axis=0), 2 * len(values), axis=0)
+    centred = values.copy()
+    for kind in np.unique(sorted_by):  # a folder for each class makes runs that say nothing about time
+        centred[sorted_by == kind] -= values[sorted_by == kind].mean(axis=0)
+    spectrum = np.fft.rfft(centred, 2 * len(values), axis=0)
     covariances = np.fft.irfft(np.square(np.abs(spectrum)).sum(axis=1))[: len(values) // 2 * 2]
     if covariances[0] <= 1e-12:
         return 1.0

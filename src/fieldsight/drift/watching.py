@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fieldsight.arrays import Ints
 from fieldsight.drift.observations import is_usable
 from fieldsight.drift.reference import Reference
 from fieldsight.drift.signals import LEAST_GROUPS, Shift, shifts, spent
@@ -53,16 +54,19 @@ def watch(
     budget: float = 1.0,
     windows: Sequence[int] = WINDOWS,
     camera: str | None = None,
+    sorted_by: Ints | None = None,
 ) -> list[Watched]:
     """Each signal in the window where it stands out most, using `budget` of the false-alarm rate."""
-    stream = stream.take(is_usable(stream.observations))
+    usable = is_usable(stream.observations)
+    kinds = (np.zeros(len(stream), np.int64) if sorted_by is None else sorted_by)[usable]
+    stream = stream.take(usable)
     if len(stream) < LEAST_IMAGES:
         return []
     reference = _own_reference(reference, stream)
     sizes = sorted({min(size, len(stream)) for size in windows})
     best: dict[str, tuple[Shift, int]] = {}
     for size in sizes:
-        for shift in shifts(reference, stream.observations[-size:], len(classes)):
+        for shift in shifts(reference, stream.observations[-size:], len(classes), kinds[-size:]):
             if shift.name not in best or shift.p_value <= best[shift.name][0].p_value:
                 best[shift.name] = shift, size
     watched = []

@@ -124,20 +124,12 @@ class Reviews:
     def _cases(self, condition: str, *values: object) -> list[Case]:
         with transaction(self._file) as database:
             rows = database.execute(f"{SELECT_CASES} WHERE {condition}", values).fetchall()
-        return [
-            Case(
-                number,
-                content,
-                self.folder / picture,
-                weight,
-                state,
-                label,
-                when,
-                *map(json.loads, texts),
-                seen,
-            )
-            for number, content, picture, weight, state, label, when, *texts, seen in rows
-        ]
+        return [self._case(*row) for row in rows]
+
+    def _case(self, number: int, content: str, picture: str, *rest: Any) -> Case:
+        weight, state, label, when, answer, metadata, seen = rest
+        parsed = json.loads(answer), json.loads(metadata)
+        return Case(number, content, self.folder / picture, weight, state, label, when, *parsed, seen)
 
 
 def weighted(sample: Sequence[Case]) -> tuple[list[Case], Floats, bool]:

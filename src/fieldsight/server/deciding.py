@@ -1,6 +1,5 @@
 """`POST /predict`."""
 
-import base64
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,12 +8,13 @@ from starlette.datastructures import UploadFile
 
 from fieldsight.predictions.decisions import REVIEW
 from fieldsight.project.log import LONGEST_FIELD, MOST_FIELDS, checked_metadata
+from fieldsight.report.thumbnails import data_url
 from fieldsight.server.engine import Job
 from fieldsight.server.gate import PREDICT_PATH
 from fieldsight.server.limits import RefusalError
 from fieldsight.server.service import Service
 
-NOT_LOGGED = "not_logged"
+NOT_LOGGED, FAILED = "not_logged", "failed"
 BINARY = {"type": "string", "format": "binary"}
 # Declared here and read by hand, since the body is either the image or a form, and any field is metadata.
 REQUEST = {
@@ -57,10 +57,6 @@ def deciding_routes(service: Service) -> APIRouter:
     return router
 
 
-def data_url(jpeg: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
-
-
 async def _job(request: Request) -> Job:
     fields, name = dict(request.query_params), None
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
@@ -88,7 +84,7 @@ async def _job(request: Request) -> Job:
 def _answer(job: Job) -> Response:
     row = job.entry.row if job.entry else {}
     if job.number is None:
-        row = {**row, "action": REVIEW, "reason": NOT_LOGGED, "detail": job.failure}
+        row = {**row, "action": REVIEW, "reason": NOT_LOGGED if job.entry else FAILED, "detail": job.failure}
         return Response(to_json(row), 503 if job.entry else 500, {"Retry-After": "5"}, "application/json")
     status = 200
     if job.unreadable:
@@ -96,4 +92,6 @@ def _answer(job: Job) -> Response:
         row = {**row, "detail": f"The image is unreadable ({job.unreadable})."}
     if job.heatmap:
         row = {**row, "heatmap": data_url(job.heatmap)}
+    elif job.no_map:
+        row = {**row, "heatmap": None, "detail": job.no_map}
     return Response(to_json(row), status, {"X-Decision": str(job.number)}, "application/json")

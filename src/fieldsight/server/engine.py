@@ -11,6 +11,7 @@ from typing import Any
 from fieldsight.errors import FieldsightError
 from fieldsight.parallel import usable_cores
 from fieldsight.project.log import DecisionLog, Entry, entries_for
+from fieldsight.report.heatmaps import overlay
 from fieldsight.runtime.model import Model
 from fieldsight.server.limits import Limits, overloaded
 from fieldsight.server.metrics import Metrics
@@ -18,6 +19,7 @@ from fieldsight.server.metrics import Metrics
 LARGEST_BATCH = (
     4  # the default classifier takes 3.9, 3.3, 3.0 and 3.1 ms an image in batches of 1, 2, 4 and 8
 )
+HEATMAP_SIDE = 2048
 
 logger = logging.getLogger("fieldsight")
 
@@ -33,6 +35,7 @@ class Job:
     entry: Entry | None = None  # None if the model failed
     unreadable: str | None = None
     heatmap: bytes | None = None
+    no_map: str | None = None  # why there is none
     number: int | None = None  # None unless it is in the log
     failure: str | None = None
 
@@ -83,22 +86,23 @@ class Engine:
     def _decide_all(self) -> None:
         while (first := self._undecided.get()) is not None:
             # A batch is this thread's share of what is waiting already, so no request waits for company.
-            taken = [
-                first,
-                *_take(
-                    self._undecided, min(LARGEST_BATCH - 1, self._undecided.qsize() // len(self._deciders))
-                ),
-            ]
+            share = 1 + self._undecided.qsize() // len(self._deciders)
+            taken = [first, *_take(self._undecided, min(share, LARGEST_BATCH, self._model().batch_size) - 1)]
             self._metrics.batch_sizes.observe(len(taken))
-            self._decide_safely([job for job, _ in taken])
-            self._unlogged.put(taken)
+            for wants_map in (False, True):  # a classifier's map costs far more than its decision
+                if alike := [waiting for waiting in taken if waiting[0].wants_map == wants_map]:
+                    self._decide_safely([job for job, _ in alike])
+                    self._unlogged.put(alike)
         self._undecided.put(None)
 
     def _decide_safely(self, jobs: list[Job]) -> None:
         try:
             self._decide(jobs)
         except Exception as error:  # this thread must live on, and one image must not fail the others
-            if len(jobs) == 1:
+            if len(jobs) == 1 and jobs[0].wants_map:
+                jobs[0].wants_map, jobs[0].no_map = False, str(error)
+                self._decide_safely(jobs)
+            elif len(jobs) == 1:
                 jobs[0].entry, jobs[0].failure = None, f"The model failed on this image: {error}"
                 logger.error(jobs[0].failure)
             else:
@@ -108,17 +112,14 @@ class Engine:
     def _decide(self, jobs: list[Job]) -> None:
         model, contents = self._model(), [job.content for job in jobs]
         inputs = [model.prepare(content, self._limits.max_megapixels) for content in contents]
-        maps: Any = {"maps": True} if any(job.wants_map for job in jobs) else {}
-        batch = model.infer(contents, inputs, alone=self.pending == 1, **maps)
+        batch = model.infer(contents, inputs, alone=self.pending == 1, maps=jobs[0].wants_map)
         decisions = replace(model.decide(batch), path=[job.name for job in jobs])
         entries = entries_for(batch, decisions, contents, [job.metadata for job in jobs], [None] * len(jobs))
         problems = batch.problems
         for place, job in enumerate(jobs):
             job.entry, job.unreadable = entries[place], problems.get(place)
             if job.wants_map and job.unreadable is None:
-                from fieldsight.report.heatmaps import overlay
-
-                job.heatmap = overlay(model, batch, place)
+                job.heatmap = overlay(model, batch, place, HEATMAP_SIDE)
 
     def _log_all(self) -> None:
         while (first := self._unlogged.get()) is not None:

@@ -215,4 +215,9 @@ $("reviewer").onkeydown = ({ key, target }) => {
 $("reviewer").onchange = ({ target }) => keepName(target.value);
 
 act(next);
-setInterval(() => current || act(next), 2000);
+// Waiting for new cases must not count as an action, or it would swallow a key.
+setInterval(async () => {
+  const asked = skipped;
+  const turn = !current && !busy && (await ask("review/next", { skip: asked }).catch(() => null));
+  if (turn && !current && asked === skipped) act(() => show(turn));
+}, 2000);

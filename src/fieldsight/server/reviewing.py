@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import cv2
 from fastapi import APIRouter, Path, Response
 from pydantic import BaseModel, Field, StringConstraints
 
@@ -17,9 +16,10 @@ from fieldsight.names import name_key, natural_key
 from fieldsight.project.history import written_time
 from fieldsight.project.project import Project
 from fieldsight.project.reviews import Case
-from fieldsight.report.thumbnails import thumbnail
+from fieldsight.report.heatmaps import overlay
+from fieldsight.report.thumbnails import data_url, jpeg, thumbnail
 from fieldsight.runtime.model import Batch, Model
-from fieldsight.server.deciding import data_url
+from fieldsight.server.engine import HEATMAP_SIDE
 from fieldsight.server.service import Service
 from fieldsight.server.similar import TrainingIndex
 
@@ -115,9 +115,9 @@ class Desk:
 def reviewing_routes(service: Service, desk: Desk) -> APIRouter:
     router, reviews = APIRouter(prefix="/review"), service.reviews
 
-    def run(model: Model, number: int, **options: bool) -> Batch:
+    def run(model: Model, number: int, *, maps: bool = False) -> Batch:
         picture = reviews.case(number).picture
-        batch = model.infer([picture], [model.prepare(picture, service.limits.max_megapixels)], **options)
+        batch = model.infer([picture], [model.prepare(picture, service.limits.max_megapixels)], maps=maps)
         for problem in batch.problems.values():
             raise UnreadableImageError(problem)
         return batch
@@ -126,7 +126,7 @@ def reviewing_routes(service: Service, desk: Desk) -> APIRouter:
     def next_case(asking: Asking) -> Turn:
         """Take the next case, which is then kept from other reviewers for five minutes."""
         case = desk.next_for(name_key(asking.reviewer), asking.skip)
-        return Turn(case and _shown(case), desk.labels(), reviews.counts(), service.notices())
+        return Turn(_shown(case) if case else None, desk.labels(), reviews.counts(), service.notices())
 
     @router.post("/{number}/label")
     def label(number: Number, answer: Answer) -> dict[str, str]:
@@ -149,16 +149,15 @@ def reviewing_routes(service: Service, desk: Desk) -> APIRouter:
         found = decode(reviews.case(number).picture, max_megapixels=service.limits.max_megapixels)
         scale = min(1, LONGEST_SIDE / max(found.size))
         pixels = resize(for_viewing(found), *(max(1, round(side * scale)) for side in found.size))
-        encoded = cv2.imencode(".jpg", to_rgb(pixels)[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
-        return Response(encoded.tobytes(), media_type="image/jpeg")
+        return Response(jpeg(to_rgb(pixels), 95), media_type="image/jpeg")
 
     @router.get("/{number}/heatmap", **JPEG)
     def heatmap(number: Number) -> Response:
         """Where the model in service looks."""
-        from fieldsight.report.heatmaps import overlay
-
         model = service.in_service.model
-        return Response(overlay(model, run(model, number, maps=True), 0), media_type="image/jpeg")
+        return Response(
+            overlay(model, run(model, number, maps=True), 0, HEATMAP_SIDE), media_type="image/jpeg"
+        )
 
     @router.get("/{number}/similar")
     def similar(number: Number) -> Similar:

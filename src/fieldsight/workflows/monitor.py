@@ -17,7 +17,7 @@ from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted, some_of
 from fieldsight.images.formats import MAX_MEGAPIXELS
 from fieldsight.names import name_key
-from fieldsight.predictions.decisions import UNCERTAIN
+from fieldsight.predictions.decisions import ANOMALOUS, UNCERTAIN
 from fieldsight.progress import tracked
 from fieldsight.project.history import History, Totals, written_time
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder, project_of_model
@@ -130,7 +130,10 @@ def monitor_files(
         np.full(count, "", object),
         _observed(folder, chosen, max_megapixels),
     )
-    watched = watch(reference, stream, card.classes, windows=(count,))
+    places = {name_key(name): place for place, name in enumerate(card.classes)}
+    folders = [[places.get(name_key(part), -1) for part in Path(file).parts[:-1]] for file in chosen]
+    by_class = np.array([max(found, default=-1) for found in folders])
+    watched = watch(reference, stream, card.classes, windows=(count,), sorted_by=by_class)
     if not watched:
         raise FieldsightError(
             f"It takes {LEAST_IMAGES} readable images to judge drift, and there are "
@@ -174,7 +177,7 @@ def _reference(project: Path, folder: Path, card: Card) -> Reference:
         images, limit = calibration_images(project, folder, card)
         with written_whole(cached) as partial:
             Reference.of(_observed(folder, images["path"], limit), images).write(partial)
-    reference = Reference.read(file)
+    reference = Reference.read(file).under(card)
     if reference.group_count < LEAST_GROUPS:
         raise FieldsightError(
             f"{card.id} was calibrated on {counted(reference.group_count, 'group')} of images, and it takes "
@@ -238,7 +241,7 @@ def _field(drawn: list[Case], card: Card, reference: Reference) -> tuple[FieldFi
     normal = None if card.normal is None else card.classes.index(card.normal)
     places = {name_key(name): place for place, name in enumerate(card.classes)}
     # To a detector, every label but the good one is the same answer.
-    unknown = -1 if card.method == "classifier" or normal is None else 1 - normal
+    unknown = card.classes.index(ANOMALOUS) if card.is_detector else -1
     truth = np.array([places.get(name_key(case.label or ""), unknown) for case in cases])
     uncertain = np.array([case.answer["reason"] == UNCERTAIN for case in cases])
     sample = Sample(found, truth, uncertain, weights, related)

@@ -50,7 +50,7 @@ def predict(
     target = None if output is None else output_file(output, list(KINDS), "-o")
     given = [path for entry in paths for path in ([entry] if isinstance(entry, str | os.PathLike) else entry)]
     loaded, batches = start_predicting(given, project, model, max_megapixels, **options)
-    predictions = Predictions.joined(loaded.classes, list(batches))
+    predictions = Predictions.joined(loaded.classes, list(batches) or [loaded.predict([])])
     if target:
         write_table(target, predictions.columns, predictions)
     return predictions
@@ -138,9 +138,9 @@ class _Run:
 
     def scored(self, files: Iterable[str], *, read_first: bool) -> Iterator[tuple[Batch, list[bytes]]]:
         """With `read_first`, each batch comes with the very bytes that were decided on."""
-        maps: Any = {"maps": True} if self.heatmaps else {}
+        maps = self.heatmaps is not None
         if not read_first:
-            yield from ((batch, []) for batch in self.model.run(files, self.max_megapixels, **maps))
+            yield from ((batch, []) for batch in self.model.run(files, self.max_megapixels, maps=maps))
             return
         paths: deque[str] = deque()
 
@@ -149,7 +149,7 @@ class _Run:
                 paths.append(path)
                 yield _content(path) or path  # the model says why a file cannot be read
 
-        for batch in self.model.run(contents(), self.max_megapixels, **maps):
+        for batch in self.model.run(contents(), self.max_megapixels, maps=maps):
             read = [source if isinstance(source, bytes) else b"" for source in batch.sources]
             yield replace(batch, sources=[paths.popleft() for _ in read]), read
 
