@@ -21,7 +21,7 @@ from fieldsight.runtime.features import FLIPS, Extractor, Views
 from fieldsight.stats.stratify import group_folds
 from fieldsight.stats.turns import turns_of
 
-CACHE_NAME = "heads-2"  # a new name whenever the same inputs would give another head
+CACHE_NAME = "heads-3"  # a new name whenever the same inputs would give another head
 IMBALANCE: dict[str, bool | str | None] = {
     "auto": None,
     "none": False,
@@ -152,11 +152,11 @@ def pose(
     """The views are the flipped ones, then the `hardening` ones to learn from, then the `probes`."""
     labels = images.labels().codes
     centres = taking_turns(labels, most_centres, seed)
+    folds = group_folds(labels, images.groups, FOLDS, seed)
     extra = [more for more in (hardening, probes) if more]
     projection, embedded = embed(
-        extractor, images, centres, views, extra=extra, mixed=bool(hardening), guarded=guarded
+        extractor, images, centres, views, extra=extra, mixed=bool(hardening), guarded=guarded, folds=folds
     )
-    folds = group_folds(labels, images.groups, FOLDS, seed)
     return projection, Problem(
         embedded,
         labels,

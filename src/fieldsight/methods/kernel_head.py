@@ -191,7 +191,7 @@ def fit_head(problem: Problem, recipe: Recipe, ridges: tuple[float, ...]) -> Hea
         link.slope * coefficients,
         link(offsets),
         link(scores[0, best]),
-        novelty,
+        novelty if problem.images.fold_novelty is None else problem.images.fold_novelty,
         scored,
         link.loss,
         link(scores[1:, best]).swapaxes(0, 1),

@@ -17,6 +17,9 @@ from fieldsight.runtime.features import Extractor, Views
 DIMENSIONS = 384
 BLOCK = 128
 TELLING_DIMENSIONS, TELLING_BASIS = 96, 768
+# Images that shaped a projection lie closer together in it than new ones. A limit set on 80 such images
+# flagged up to 12% of new ones in place of 1%; on 800, at most 1.6%.
+REFITTED_UP_TO = 1000
 # On four sets, failed frames lay within 0.53 of the way to the training images, and real ones beyond 0.7.
 BLANK_REACH = 0.65
 
@@ -32,6 +35,7 @@ class Embedded:
     points: Floats  # (..., DIMENSIONS)
     norms: Floats
     telling: "Embedded | None" = None  # each image's first view, where the unfamiliar check measures it
+    fold_novelty: Floats | None = None  # from projections that never saw the fold, where that matters
 
     @classmethod
     def exactly(cls, points: Floats) -> "Embedded":
@@ -46,7 +50,7 @@ class Embedded:
             cls.joined(telling) if telling else None,
         )
 
-    def __getitem__(self, rows: Ints | slice | tuple[Ints | slice, int | slice]) -> "Embedded":
+    def __getitem__(self, rows: Ints | Bools | slice | tuple[Ints | slice, int | slice]) -> "Embedded":
         images = rows[0] if isinstance(rows, tuple) else rows
         return Embedded(self.points[rows], self.norms[rows], self.telling and self.telling[images])
 
@@ -107,6 +111,7 @@ def embed(
     extra: Sequence[Views] = (),
     mixed: bool = False,
     guarded: bool = True,
+    folds: Ints | None = None,
 ) -> tuple[Projection, Embedded]:
     """Fit a projection on the `basis` rows, and embed every image: (images, views, DIMENSIONS).
 
@@ -122,26 +127,37 @@ def embed(
 
     first = [features(basis[start : start + BLOCK], start) for start in range(0, len(basis), BLOCK)]
     own = np.concatenate([block[:, 0] for block in first])
-    projection = _principal_axes(np.vstack([own, *(block[::2, views] for block in first if mixed)]))
+    sample, owners = own, basis
+    if mixed:
+        sample = np.vstack([own, *(block[::2, views] for block in first)])
+        owners = np.append(basis, basis[::2])
+    projection, labels, fold_novelty = _principal_axes(sample), images.labels().codes[owners], None
     if guarded:
         blanks = projection.standard(extractor.of_pixels(blank_frames(extractor.preprocess)))
         projection = replace(
             projection,
-            telling=_telling_axes(own, images.labels().codes[basis], projection),
+            telling=_telling_axes(sample, labels),
             blanks=_with_radii(blanks, projection.standard(own)),
         )
+        if folds is not None and folds.any() and len(basis) == len(images) <= REFITTED_UP_TO:
+            fold_novelty = np.empty(len(images))
+            for fold in np.unique(folds):
+                held, learned = folds[basis] == fold, folds[owners] != fold
+                telling = _telling_axes(sample[learned], labels[learned])(own)
+                fold_novelty[basis[held]] = telling[held].novelty(telling[~held])
     blocks = [projection(block) for block in first]
-    del first, own
+    del first, own, sample
     rest = np.setdiff1d(np.arange(len(images)), basis)
     blocks += [
         projection(features(rest[start : start + BLOCK], len(basis) + start))
         for start in range(0, len(rest), BLOCK)
     ]
-    return projection, Embedded.joined(blocks)[np.argsort(np.concatenate([basis, rest]))]
+    embedded = Embedded.joined(blocks)[np.argsort(np.concatenate([basis, rest]))]
+    return projection, replace(embedded, fold_novelty=fold_novelty)
 
 
-def _principal_axes(features: Floats) -> Projection:
-    """Standardise so that the mean squared norm is 1, then keep the directions of most variance."""
+def _standardising(features: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean, the scale that makes the mean squared norm 1, and the features under both."""
     standard = features.astype(np.float32)
     mean, deviation = standard.mean(axis=0), standard.std(axis=0)
     # The floor keeps a channel that hardly fires from being blown up into noise.
@@ -149,24 +165,29 @@ def _principal_axes(features: Floats) -> Projection:
     scale /= np.linalg.norm(deviation * scale) or 1
     standard -= mean
     standard *= scale
-    return Projection(mean, scale.astype(np.float32), _axes(standard, DIMENSIONS))
+    return mean, scale.astype(np.float32), standard
 
 
-def _telling_axes(features: Floats, labels: Ints, plain: Projection) -> Projection:
+def _principal_axes(features: Floats) -> Projection:
+    mean, scale, standard = _standardising(features)
+    return Projection(mean, scale, _axes(standard, DIMENSIONS))
+
+
+def _telling_axes(features: Floats, labels: Ints) -> Projection:
     """A shorter projection, in which a feature counts by the share of its variance that classes explain.
 
     Another set's images are often near the training images overall, but seldom in what tells the classes
     apart: this halved the Office photos that a TrashNet model found familiar.
     """
-    standard = plain.standard(features)
+    mean, scale, standard = _standardising(features)
     members = (labels == np.unique(labels)[:, None]).astype(np.float32)
     sizes, variance = members.sum(axis=1), standard.var(axis=0)
-    means = members @ standard / sizes[:, None] - standard.mean(axis=0)
+    means = members @ standard / sizes[:, None]
     explained = (sizes / len(labels)) @ means**2 / (variance + 1e-12)
     weights = explained + 0.1 * explained.mean() + 1e-6  # no feature is ignored
     emphasis = np.sqrt(weights / (weights @ variance or 1))
     sample = standard[:: math.ceil(len(standard) / TELLING_BASIS)] * emphasis
-    return Projection(plain.mean, plain.scale * emphasis, _axes(sample, TELLING_DIMENSIONS))
+    return Projection(mean, scale * emphasis, _axes(sample, TELLING_DIMENSIONS))
 
 
 def _with_radii(blanks: Floats, standard: Floats) -> Blanks:
