@@ -19,6 +19,8 @@ def classifier_graph(backbone: bytes, projection: Projection, centres: Embedded,
     telling = distances
     if projection.telling and centres.telling:
         telling = _distances(build, projection.telling, centres.telling)[2]
+        if centres.telling.reach is not None:
+            telling = build.node("Mul", telling, 1 / centres.telling.reach)
     if blanks := projection.blanks:
         offsets = Embedded.exactly(blanks.points).norms - blanks.radii
         outside = build.node("Add", build.node("Gemm", standard, -2 * blanks.points.T, offsets), norms)

@@ -19,9 +19,10 @@ BLOCK = 128
 TELLING_DIMENSIONS, TELLING_BASIS = 96, 768
 # Images that shaped a projection lie closer together in it than new ones. A limit set on 80 such images
 # flagged up to 12% of new ones in place of 1%; on 800, at most 1.6%.
-REFITTED_UP_TO = 1000
+REFITTED_UP_TO = 800
 # On four sets, failed frames lay within 0.53 of the way to the training images, and real ones beyond 0.7.
 BLANK_REACH = 0.65
+NEIGHBOURS = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Embedded:
     norms: Floats
     telling: "Embedded | None" = None  # each image's first view, where the unfamiliar check measures it
     fold_novelty: Floats | None = None  # from projections that never saw the fold, where that matters
+    reach: Floats | None = None  # a centre's distances are divided by this, to give novelty
 
     @classmethod
     def exactly(cls, points: Floats) -> "Embedded":
@@ -52,11 +54,17 @@ class Embedded:
 
     def __getitem__(self, rows: Ints | Bools | slice | tuple[Ints | slice, int | slice]) -> "Embedded":
         images = rows[0] if isinstance(rows, tuple) else rows
-        return Embedded(self.points[rows], self.norms[rows], self.telling and self.telling[images])
+        reach = None if self.reach is None else self.reach[images]
+        return Embedded(
+            self.points[rows], self.norms[rows], self.telling and self.telling[images], None, reach
+        )
 
     def novelty(self, centres: "Embedded") -> Floats:
-        """The squared distance to the nearest centre."""
-        return (self.telling or self).distances(centres.telling or centres).min(axis=-1)
+        """The squared distance to the nearest centre, over its reach."""
+        near = centres.telling or centres
+        return ((self.telling or self).distances(near) / (1 if near.reach is None else near.reach)).min(
+            axis=-1
+        )
 
     def distances(self, centres: "Embedded") -> Floats:
         """Squared, with the centres on a new last axis."""
@@ -144,7 +152,8 @@ def embed(
             for fold in np.unique(folds):
                 held, learned = folds[basis] == fold, folds[owners] != fold
                 telling = _telling_axes(sample[learned], labels[learned])(own)
-                fold_novelty[basis[held]] = telling[held].novelty(telling[~held])
+                centres = replace(telling[~held], reach=_reach(telling[~held], images.groups[basis][~held]))
+                fold_novelty[basis[held]] = telling[held].novelty(centres)
     blocks = [projection(block) for block in first]
     del first, own, sample
     rest = np.setdiff1d(np.arange(len(images)), basis)
@@ -153,6 +162,10 @@ def embed(
         for start in range(0, len(rest), BLOCK)
     ]
     embedded = Embedded.joined(blocks)[np.argsort(np.concatenate([basis, rest]))]
+    if embedded.telling:
+        reach = np.ones(len(images))
+        reach[basis] = _reach(embedded.telling[basis], images.groups[basis])
+        embedded = replace(embedded, telling=replace(embedded.telling, reach=reach))
     return projection, replace(embedded, fold_novelty=fold_novelty)
 
 
@@ -188,6 +201,19 @@ def _telling_axes(features: Floats, labels: Ints) -> Projection:
     emphasis = np.sqrt(weights / (weights @ variance or 1))
     sample = standard[:: math.ceil(len(standard) / TELLING_BASIS)] * emphasis
     return Projection(mean, scale * emphasis, _axes(sample, TELLING_DIMENSIONS))
+
+
+def _reach(centres: Embedded, groups: Ints) -> Floats:
+    """Further where centres are sparse, so that odd kinds of image do not loosen the limit for common ones.
+
+    The root of the spacing let through the fewest strangers on TrashNet and Office together.
+    """
+    apart = np.where(groups[:, None] == groups, np.inf, centres.distances(centres))
+    nearest = np.sort(apart, axis=1)[:, :NEIGHBOURS].mean(axis=1)
+    if not np.isfinite(nearest).all():  # too few groups
+        return np.ones(len(groups))
+    typical = max(float(np.median(nearest)), 1e-6)
+    return np.sqrt(np.clip(nearest / typical, 0.25, 4))
 
 
 def _with_radii(blanks: Floats, standard: Floats) -> Blanks:
