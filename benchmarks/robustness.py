@@ -26,9 +26,7 @@ HOME, PARTS = Path(sys.argv[1]), sys.argv[2:] or ("stress", "robust", "cameras")
 def fitted(name, table, *options):
     if not (HOME / name).exists():
         done = run(FIELDSIGHT, "fit", DATA / table, "--project", HOME / name, *options, "--json")
-        print(
-            f"fit {name}: {done.seconds:.0f} s, {done.peak_mb:.0f} MB, {done.json()['latency_ms']} ms an image"
-        )
+        print(f"fit {name}: {done.seconds:.0f} s, {done.peak_mb:.0f} MB, {done.json()['latency_ms']} ms")
         print(*(found["message"] for found in done.json()["findings"] if "robust" in found["kind"]), sep="\n")
     return HOME / name
 

@@ -82,11 +82,14 @@ def test_the_limit_flags_one_or_two_in_a_hundred_of_new_groups_whatever_strays_t
 
 
 @needs_data
-def test_a_model_of_real_photos_passes_few_of_another_set():
+def test_a_model_of_real_photos_passes_no_covered_lens_or_other_product():
     for label in ("cardboard", "glass", "metal"):
         Path("photos", label).mkdir(parents=True)
         for path in sorted((DATA / "trashnet" / label).iterdir())[:240:3]:
             Path("photos", label, path.name).write_bytes(path.read_bytes())
     model = fieldsight.load(fieldsight.fit("photos").folder)
-    rows = model.predict(sorted((DATA / "office").rglob("*.jpg"))[::14])
-    assert rows.action.count("auto") <= 0.05 * len(rows.action)
+    assert set(model.predict(failed_frames()).reason) == {"unfamiliar"}
+    products = [
+        path for name in ("bottle", "toothbrush", "commutators") for path in (DATA / name).rglob("*.jpg")
+    ]
+    assert model.predict(sorted(products)[::12]).action.count("auto") <= 0.05 * len(products) / 12

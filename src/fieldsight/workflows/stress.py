@@ -141,7 +141,7 @@ def _sampled(images: Surveyed, size: int, seed: int) -> Surveyed:
 def _decided(card: Card, raw: LabelledPredictions, runs: Sequence[dict[str, Floats]]) -> LabelledPredictions:
     """The rows once for each run, with that run's outputs and the model's decisions."""
     rows = raw.take(np.tile(np.arange(len(raw)), len(runs)))
-    outputs = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    outputs = {name: np.concatenate([run[name] for run in runs], dtype=float) for name in runs[0]}
     if rows.logits is not None:
         rows.logits[:, : len(card.classes)] = outputs["logits"]  # classes that it never learned stay at -inf
     rows = replace(rows, score=outputs.get("score"), novelty=outputs["novelty"])
