@@ -83,7 +83,7 @@ def throughput(project):
         "JPEG", "requests/s", "plain, async", "plain, threads", "times faster", "one client p50, p99 ms", "MB"
     )
     with serving(project) as (ours, process), started(*peer_command) as (peer, _):
-        for size in ((384, 288), (1920, 1440)):
+        for size in ((384, 288), (1280, 960), (1920, 1440)):
             folder = project.parent / f"{size[0]}"
             folder.mkdir()
             for number, photo in enumerate(PHOTOS[:200]):

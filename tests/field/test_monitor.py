@@ -160,6 +160,17 @@ def test_field_figures_are_free_of_the_queues_bias():
     assert field_sample(rng, catch=1).promises[0].verdict == "holds"
 
 
+def test_a_long_good_past_does_not_hide_a_recent_failure():
+    found, count = np.zeros(2000, OBSERVATION), np.arange(2000)
+    found["confidence"] = 0.99
+    truth = ((count >= 1970) & (count % 3 > 0)).astype(int)
+    sample = Sample(found, truth, found["review"], np.ones(2000), np.eye(2000, dtype=bool))
+    promise = Promise("auto_accuracy", None, 0.95, 0.5, True, 0.95, 100, 0)
+    figures = field_figures(sample, CLASSES, 0, (promise,), waiting=0, complete=True, budget=0.25)
+    assert figures.metrics["auto_accuracy"].value == 0.99
+    assert (figures.promises[0].verdict, figures.promises[0].images) == ("broken", 30)
+
+
 def test_monitor_judges_files_with_or_without_a_stored_reference(fitted):
     same, blurred = folder_of("same", 60, 1000), folder_of("sharpness", 60, 2000)
     alone = shutil.copytree(PROJECT / "models" / fitted.model, "alone")

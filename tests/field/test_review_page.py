@@ -88,11 +88,11 @@ def test_a_reviewer_works_by_keyboard(visit, model):
         press(page, "Enter", then=4)
         page.once("dialog", lambda dialog: dialog.accept())
         page.keyboard.type(f"/{MARKUP}\n")
-        expect(page.locator("#empty")).to_contain_text("1 that you skipped")
+        expect(page.get_by_text("1 that you skipped")).to_be_visible()
         press(page, "s", then=2)
         expect(page.locator("#labels button").last).to_contain_text(MARKUP)
         page.keyboard.press("x")
-        expect(page.locator("#empty")).to_contain_text("Nothing is waiting")
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
         assert standing() == [(1, model.classes[2]), (3, suggested[1]), (4, MARKUP), (2, None)]
         assert page.evaluate("window.ran") is None
 

@@ -10,7 +10,7 @@ from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.decision.goal import Promise
 from fieldsight.drift.observations import Observations
 from fieldsight.drift.signals import spent
-from fieldsight.drift.watching import FALSE_ALARMS
+from fieldsight.drift.watching import FALSE_ALARMS, WINDOWS
 from fieldsight.stats.bounds import exact_lower_bound, share_interval
 from fieldsight.stats.calibration import confidence_bins
 from fieldsight.stats.estimates import Estimate, estimate
@@ -48,7 +48,7 @@ class FieldFigures:
 
 @dataclass(frozen=True)
 class Sample:
-    """The labelled part of the random sample."""
+    """The labelled part of the random sample, oldest first."""
 
     observations: Observations
     truth: Ints  # -1 for a class that the model lacks
@@ -61,7 +61,7 @@ class Sample:
         weights = self.weights[among]
         if not len(weights):
             return np.nan, 0.0
-        together = np.einsum("ij,j->i", self.related[among][:, among], weights)
+        together = np.einsum("ij,j->i", self.related[among], self.weights * among)
         return float(weights @ hit[among] / weights.sum()), float(weights.sum() ** 2 / (weights @ together))
 
     def estimate(self, hit: Bools, among: Bools) -> Estimate:
@@ -133,17 +133,24 @@ def _calibration(sample: Sample, right: Bools) -> tuple[list[CalibrationBin], di
 
 
 def _judged(promise: Promise, sample: Sample, hit: Bools, among: Bools, budget: float) -> FieldPromise:
-    claim, measured = promise.claim(promise.target), sample.estimate(hit, among)
-    kept, trials = sample.share(hit != promise.is_ceiling, among)
-    if not trials:
-        return FieldPromise(claim, promise.target, measured, 0, 1.0, "open")
+    """On all labels, and on the latest few, so that a long good past cannot hide a recent failure."""
+    claim, count = promise.claim(promise.target), int(among.sum())
+    if not count:
+        return FieldPromise(claim, promise.target, Estimate(), 0, 1.0, "open")
     floor = 1 - promise.target if promise.is_ceiling else promise.target
+    sizes = sorted({min(size, count) for size in (*WINDOWS, count)})
+    windows = [among & (np.cumsum(among) > count - size) for size in sizes]
+    shares = [sample.share(hit != promise.is_ceiling, window) for window in windows]
     # The binomial's lower tail, for counts that need not be whole.
-    chance = (
+    chances = [
         1.0 if kept >= floor else float(special.betainc(trials * (1 - kept), trials * kept + 1, 1 - floor))
+        for kept, trials in shares
+    ]
+    chance = min(chances) * len(chances)
+    p_value = min(1.0, chance / (budget * spent(count)))
+    verdict: Verdict = "holds" if exact_lower_bound(np.prod(shares[-1]), shares[-1][1]) >= floor else "open"
+    if chance < FALSE_ALARMS:
+        verdict, among = "broken" if p_value < FALSE_ALARMS else "doubtful", windows[int(np.argmin(chances))]
+    return FieldPromise(
+        claim, promise.target, sample.estimate(hit, among), int(among.sum()), p_value, verdict
     )
-    p_value = min(1.0, chance / (budget * spent(int(among.sum()))))
-    verdict: Verdict = "broken" if p_value < FALSE_ALARMS else "doubtful" if chance < FALSE_ALARMS else "open"
-    if exact_lower_bound(kept * trials, trials) >= floor:
-        verdict = "holds"
-    return FieldPromise(claim, promise.target, measured, int(among.sum()), p_value, verdict)

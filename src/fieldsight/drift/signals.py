@@ -14,7 +14,7 @@ from fieldsight.drift.reference import Reference
 # The null hypothesis is a shift of up to this many standard deviations: Cohen's small effect.
 NEGLIGIBLE = 0.2
 # A fixed camera has so little spread that many deviations are still nothing, so a mean must also move by
-# this much in its own units. For novelty and score, whose units are the model's, it is a share of the mean.
+# this much in its own units. For novelty and score, whose units are the model's, it is a share of the median.
 LEAST_SHIFT = {
     "brightness": 0.02,
     "contrast": 0.01,
@@ -38,7 +38,7 @@ class Shift:
     name: str
     p_value: float  # of this test alone
     effect: float  # in standard deviations
-    reference: float | None  # the mean; for class shares, that of the class that moved most
+    reference: float | None  # the typical value; for class shares, that of the class that moved most
     value: float | None
     label: int | None  # that class
     independent: float  # how many independent images the window is worth
@@ -69,6 +69,11 @@ def columns(name: str, found: Observations, classes: int) -> Floats:
     return found["review" if name == REVIEW_RATE else name].astype(float)[:, None]
 
 
+def typical(name: str, values: Floats) -> Floats:
+    """The mean; or for a distance, which has no upper bound, the median."""
+    return np.median(values, axis=0) if name in RELATIVE else values.mean(axis=0)
+
+
 def spent(look: int) -> float:
     """The share of the false-alarm rate that the look of this number may use. All of them add up to 1."""
     return 1 / math.log(look + math.e - 1) - 1 / math.log(look + math.e)
@@ -78,7 +83,7 @@ def _shift(
     name: str, before: Floats, after: Floats, groups: Ints, dependence: float, sorted_by: Ints
 ) -> Shift:
     """Welch's test, or for several columns its Satterthwaite form, with the counts that dependence leaves."""
-    old, new = before.mean(axis=0), after.mean(axis=0)
+    old, new = typical(name, before), typical(name, after)
     moved = int(np.abs(new - old).argmax())
     least = LEAST_SHIFT.get(name, 0) * (abs(old[0]) if name in RELATIVE else 1)
     is_share = name in (CLASS_SHARES, REVIEW_RATE)

@@ -1,4 +1,4 @@
-"""Each signal's mean, period by period, for plots."""
+"""Each signal's typical value, period by period, for plots."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ import numpy as np
 
 from fieldsight.drift.observations import Observations, is_usable
 from fieldsight.drift.reference import Reference
-from fieldsight.drift.signals import CLASS_SHARES, EMBEDDING, LEAST_SHIFT, columns
+from fieldsight.drift.signals import CLASS_SHARES, EMBEDDING, LEAST_SHIFT, columns, typical
 from fieldsight.drift.streams import Stream
 
 PLOTTED_CAMERAS, PLOTTED_CLASSES = 5, 6
@@ -67,8 +67,8 @@ def _figures(
         squared = np.square(offsets.mean(axis=0)).sum() - offsets.var(axis=0, ddof=1).sum() / len(found)
         return math.sqrt(max(0, squared) / spread)
 
-    def mean_of(name: str) -> Callable[[Observations], float]:
-        return lambda found: float(columns(name, found, 0).mean())
+    def value_of(name: str) -> Callable[[Observations], float]:
+        return lambda found: float(typical(name, columns(name, found, 0))[0])
 
     def share_of(label: int) -> Callable[[Observations], float]:
         return lambda found: float(np.mean(found["predicted"] == label))
@@ -77,12 +77,12 @@ def _figures(
         name
         for name in LEAST_SHIFT
         if name != CLASS_SHARES
-        and all(math.isfinite(mean_of(name)(found)) for found in (reference.observations, seen))
+        and all(math.isfinite(value_of(name)(found)) for found in (reference.observations, seen))
     ]
     commonest = np.argsort(-np.bincount(seen["predicted"], minlength=len(classes)), kind="stable")
     labels = commonest[1:] if len(classes) == 2 else np.sort(commonest[:PLOTTED_CLASSES])
     return [
-        *((name, None, mean_of(name)) for name in names),
+        *((name, None, value_of(name)) for name in names),
         (EMBEDDING, None, distance),
         *((CLASS_SHARES, classes[label], share_of(label)) for label in labels),
     ]

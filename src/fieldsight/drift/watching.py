@@ -27,7 +27,7 @@ class Signal:
     p_value: float  # allowing for all signals, windows, cameras and looks
     drift: bool
     effect: float  # in standard deviations of the reference
-    reference: float | None  # the mean there; for class shares, that of `label`
+    reference: float | None  # the typical value there; for class shares, that of `label`
     value: float | None
     label: str | None  # the class whose share moved most
     window: int  # the latest images, of the number that showed it best

@@ -148,6 +148,6 @@ def _plot(trend: Trend, alarms: Sequence[Signal]) -> Plot:
             for line, colour in zip(trend.lines, COLOURS, strict=False)
         ][::-1],
         height(trend.reference),
-        [(height(value), f"{value:.3g}") for value in (min(values), (low + high) / 2, max(values))],
+        [(height(value), f"{round(value, 3):.3g}") for value in (min(values), (low + high) / 2, max(values))],
         (moment(0), moment(-1)),
     )

@@ -42,7 +42,7 @@ def build_app(service: Service, ready: Callable[[], None]) -> ASGIApp:
         service.in_service.start()
         ready()
         yield
-        desk.stopped.set()
+        desk.stop()
         service.in_service.stop()
         service.engine.stop()
         service.engine.log.close()

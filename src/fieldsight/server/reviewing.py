@@ -77,7 +77,6 @@ class Desk:
     """Hands out cases, so that two reviewers do not work on the same one by accident."""
 
     def __init__(self, service: Service) -> None:
-        self.stopped = threading.Event()
         self._service = service
         self._lock = threading.Lock()
         self._leases: dict[str, tuple[int, float]] = {}  # by reviewer: a case, and until when
@@ -108,8 +107,13 @@ class Desk:
         with self._lock:
             model = self._service.in_service.model
             if self._index is None or self._index.model is not model:
-                self._index = TrainingIndex(self._service.project, model, self.stopped)
+                self.stop()
+                self._index = TrainingIndex(self._service.project, model)
             return self._index
+
+    def stop(self) -> None:
+        if self._index:
+            self._index.stop()
 
 
 def reviewing_routes(service: Service, desk: Desk) -> APIRouter:

@@ -25,7 +25,7 @@ class Example:
 class TrainingIndex:
     """Built once for a model, on one core and behind the page, which shows the best so far."""
 
-    def __init__(self, project: Path, model: Model, stopped: threading.Event) -> None:
+    def __init__(self, project: Path, model: Model) -> None:
         self.model = model
         self._store = Project(project)
         train = self._store.dataset().part(TRAIN)
@@ -37,8 +37,14 @@ class TrainingIndex:
         self._images = train.take(np.array([row for _, row in order[:MOST_IMAGES]], np.int64))
         self._examples = list(map(Example, self._images["path"], self._images["label"]))
         self._found: list[tuple[int, bytes]] = []
-        self._builder = threading.Thread(target=self._build, args=[stopped])
+        self._stopped = threading.Event()
+        self._builder = threading.Thread(target=self._build)
         self._builder.start()
+
+    def stop(self) -> None:
+        """A thread that is inside the runtime when Python exits aborts the process."""
+        self._stopped.set()
+        self._builder.join()
 
     @property
     def is_whole(self) -> bool:
@@ -50,7 +56,7 @@ class TrainingIndex:
         order = np.argsort(np.square(points - embedding).sum(axis=1))[:count]
         return [self._examples[found[place][0]] for place in order]
 
-    def _build(self, stopped: threading.Event) -> None:
+    def _build(self) -> None:
         cache, hashes = (
             Cache(self._store.cache, f"similar-{self.model.card.graph_sha256[:16]}"),
             self._images["hash"],
@@ -60,7 +66,7 @@ class TrainingIndex:
         for rows in batched(sorted(set(range(len(hashes))) - dict(self._found).keys()), 4 * BATCH):
             done = len(self._found)
             for row in rows:
-                if stopped.is_set():
+                if self._stopped.is_set():
                     return
                 path = self._examples[row].path
                 batch = self.model.infer([path], [self.model.prepare(path, limit)])

@@ -24,13 +24,16 @@ class InService:
         self.model = load_working(model_folder(project, named, for_the_field=True))
         self.problem: str | None = None
         self._stopped = threading.Event()
+        self._follower = threading.Thread(target=self._follow, daemon=True)
 
     def start(self) -> None:
         if not self._is_pinned:
-            threading.Thread(target=self._follow, daemon=True).start()
+            self._follower.start()
 
     def stop(self) -> None:
         self._stopped.set()
+        if self._follower.is_alive():
+            self._follower.join()
 
     def _follow(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
