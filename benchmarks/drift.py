@@ -24,7 +24,7 @@ from fieldsight.drift.watching import WINDOWS, budget_of_look, watch
 from fieldsight.images.decode import decode
 from fieldsight.images.preprocess import to_rgb
 
-TRIALS, STREAMS, LOOK_EVERY = 200, 60, 50
+TRIALS, STREAMS, LOOK_EVERY = 200, 40, 50
 FITTED, REFERENCE, CHANGED = 250, 200, 400  # images
 ALL_SETS = {**SETS, "Office": (DATA / "office.csv", DATA, None)}
 CHANGES = {

@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -46,7 +45,7 @@ def stream_decisions(
     reasons: Counter[str] = Counter()
     problems: list[str] = []
 
-    def every_row() -> Iterator[dict[str, Any]]:
+    def rows() -> Iterator[dict[str, Any]]:
         for batch in batches:
             for finding in batch.findings:
                 if finding.kind != UNREADABLE or following:
@@ -63,13 +62,13 @@ def stream_decisions(
 
     # Rows on the terminal are their own progress.
     with nullcontext() if target is None and sys.stdout.isatty() else showing_progress():
-        rest = every_row()
-        for first in rest:
-            columns, rows = list(first), chain([first], rest)
-            if target:
-                (_append_csv if following else write_table)(target, columns, rows)
-            elif not as_json:
-                write_csv(sys.stdout, columns, rows)
+        if target:
+            (_append_csv if following else write_table)(target, loaded.columns, rows())
+        elif as_json:
+            for _ in rows():
+                pass
+        else:
+            write_csv(sys.stdout, loaded.columns, rows())
     if as_json:
         print("]" if reasons else "[]")
     review = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common() if reason)
@@ -78,7 +77,7 @@ def stream_decisions(
     summary += " All are logged." * bool(options.get("log") and reasons)
     for line in (
         *(f"unreadable: {problem}" for problem in problems),
-        summary + (f" Written to {target}." if target and reasons else ""),
+        summary + (f" Written to {target}." if target else ""),
     ):
         print(plain(line), file=sys.stderr)
 

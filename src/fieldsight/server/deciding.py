@@ -73,12 +73,8 @@ async def _job(request: Request) -> Job:
     wanted, name = fields.pop("heatmap", "false").lower(), fields.pop("name", name)
     if wanted not in ("true", "1", "", "false", "0"):
         raise RefusalError(400, "heatmap takes true or false.")
-    return Job(
-        content,
-        name[-LONGEST_FIELD:] if name else None,
-        checked_metadata(fields),
-        wanted in ("true", "1", ""),
-    )
+    name = name[-LONGEST_FIELD:].encode(errors="replace").decode() if name else None
+    return Job(content, name, checked_metadata(fields), wanted in ("true", "1", ""))
 
 
 def _answer(job: Job) -> Response:
