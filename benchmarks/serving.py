@@ -218,7 +218,7 @@ def million(project):
             row(path, f"{time.perf_counter() - start:.2f}")
     for name in ("monitor", "status"):
         done = run(FIELDSIGHT, name, "--project", project)
-        row(f"fieldsight {name}, whole command", f"{done.seconds:.2f} ({done.peak_mb:.0f} MB)")
+        row(f"fieldsight {name}, whole command", f"{done.seconds:.2f}")
     start = time.perf_counter()
     fieldsight.monitor(project=project)
     row("fieldsight.monitor()", f"{time.perf_counter() - start:.2f}")

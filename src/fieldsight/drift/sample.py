@@ -11,6 +11,7 @@ from fieldsight.decision.goal import Promise
 from fieldsight.drift.observations import Observations
 from fieldsight.drift.signals import spent
 from fieldsight.drift.watching import FALSE_ALARMS, WINDOWS
+from fieldsight.evaluation.results import ReliabilityBin
 from fieldsight.stats.bounds import exact_lower_bound, share_interval
 from fieldsight.stats.calibration import confidence_bins
 from fieldsight.stats.estimates import Estimate, estimate
@@ -30,19 +31,12 @@ class FieldPromise:
 
 
 @dataclass(frozen=True)
-class CalibrationBin:
-    images: int
-    confidence: float
-    accuracy: Estimate
-
-
-@dataclass(frozen=True)
 class FieldFigures:
     images: int  # labelled, of the random sample
     waiting: int  # drawn, but not labelled yet
     metrics: dict[str, Estimate]
     recall: dict[str, Estimate]
-    reliability: list[CalibrationBin]
+    reliability: list[ReliabilityBin]
     promises: list[FieldPromise]
 
 
@@ -92,7 +86,7 @@ def field_figures(
     if normal is not None:
         metrics["false_alarm_rate"] = sample.estimate(*cells["false_alarms"])
         metrics["escape_rate"] = sample.estimate(~cells["catch"][0], cells["catch"][1])
-    reliability: list[CalibrationBin] = []
+    reliability: list[ReliabilityBin] = []
     if complete and np.isfinite(found["confidence"]).all():
         reliability, calibration = _calibration(sample, right)
         metrics |= calibration
@@ -110,12 +104,12 @@ def field_figures(
     )
 
 
-def _calibration(sample: Sample, right: Bools) -> tuple[list[CalibrationBin], dict[str, Estimate]]:
+def _calibration(sample: Sample, right: Bools) -> tuple[list[ReliabilityBin], dict[str, Estimate]]:
     confidence, weights = sample.observations["confidence"].astype(float), sample.weights
     codes = confidence_bins(confidence)
     members = [codes == code for code in np.unique(codes)]
     bins = [
-        CalibrationBin(
+        ReliabilityBin(
             int(rows.sum()),
             float(np.average(confidence[rows], weights=weights[rows])),
             sample.estimate(right, rows),
