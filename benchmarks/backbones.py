@@ -4,7 +4,9 @@ No test row is read.
 """
 
 import time
+from functools import partial
 
+import numpy as np
 from common import SETS, header, row
 
 from fieldsight.dataset.dataset import TRAIN
@@ -14,15 +16,22 @@ from fieldsight.images.formats import MAX_MEGAPIXELS
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.methods.classifier import fit_classifier
 from fieldsight.nets.catalogue import DEFAULT_BACKBONE, Backbone, backbone_graph
+from fieldsight.parallel import batched, map_ordered
 from fieldsight.project.intake import take_in
 from fieldsight.project.records import Settings
 from fieldsight.runtime.features import Extractor
+from fieldsight.runtime.model import BATCH
 from fieldsight.runtime.session import Session
 
 CANDIDATES = [
     *(Backbone(DEFAULT_BACKBONE, size) for size in (192, 208, 224)),
     *(Backbone("mobilenetv3_large_100.ra_in1k", size) for size in (160, 224)),
 ]
+
+
+def logits(session: Session, preprocess: Preprocess, paths: list[str]) -> object:
+    return session.run(np.array([preprocess(path) for path in paths]))
+
 
 training = {
     name: take_in(
@@ -37,7 +46,7 @@ for backbone in CANDIDATES:
     fitted = {name: fit_classifier(train, extractor, "auto", 0) for name, train in training.items()}
     session, paths = Session(fitted["TrashNet"].graph, ["logits"]), training["TrashNet"]["path"]
     start = time.perf_counter()
-    list(session.run_sources(paths, preprocess, MAX_MEGAPIXELS))
+    list(map_ordered(partial(logits, session, preprocess), batched(paths, BATCH)))
     speed = len(paths) / (time.perf_counter() - start)
     row(
         backbone.name,

@@ -12,12 +12,11 @@ def write(graph: bytes, example: Array, folder: Path) -> None:
     try:
         model = openvino.Core().read_model(graph)
     except Exception as error:  # its frontends' errors share no other base
-        named = re.findall(r"No conversion rule found for operations: (.*)|Node\((\w+)\)", str(error))
-        reason = (
-            f"the operator {''.join(named[0])}"
-            if named
-            else f"this graph ({str(error).strip().splitlines()[-1]})"
+        text = str(error).strip()
+        named = re.search(r"No conversion rule found for operations: (.*)", text) or re.search(
+            r"Node\((\w+)\)", text
         )
+        reason = f"the operator {named[1]}" if named else f"this graph ({text.splitlines()[-1]})"
         raise Unsupported(
             f"OpenVINO cannot take {reason}. Export to onnx, or fit with another --backbone."
         ) from error

@@ -83,8 +83,11 @@ class Quantiser:
         # On three channels, integer kernels take twice as long as float ones.
         self._rounded = [node for node in convolutions if self._trace.shapes[node.input[0]][1] > 3]
         # A squeeze-and-excitation gate works on one position: no time to win, and much to lose.
+        written = {name for node in self._trace.nodes for name in node.output}
         self._spatial = [
-            node for node in self._rounded if math.prod(self._trace.shapes[node.input[0]][2:]) > 1
+            node
+            for node in self._rounded
+            if node.input[0] in written and math.prod(self._trace.shapes[node.input[0]][2:]) > 1
         ]
         ends = {name for node in self._spatial for name in (node.input[0], self._end(node))}
         joints = self._joints(ends, lambda _: True)

@@ -35,6 +35,7 @@ class Candidate:
     size: int
     depth: float
     width: float
+    lean: bool
     precision: str
     latency_ms: float
     score: float  # macro recall in group folds inside train
@@ -75,8 +76,9 @@ class Race:
         return Outcome(network, sorted(candidates, key=lambda candidate: candidate.latency_ms))
 
     def _first_round(self) -> None:
+        lean = not self._fits(self._bench.exact(Backbone(next(self._lines())[0].name)))
         for entry, depth, width in self._lines():
-            line = Backbone(entry.name, 0, depth, width)
+            line = Backbone(entry.name, 0, depth, width, lean)
             if self._images and self._is_late():
                 advice = "fieldsight search" if self._is_quick else "A longer --time"
                 message = f"The search ran out of time before {label(line)}. {advice} tries more."
@@ -146,14 +148,15 @@ class Race:
             )
 
     def _walk(self, make: Callable[[int], Trial], sizes: Sequence[int], start: int) -> Trial:
-        """The largest size that fits, or else the smallest. Time grows with about the square of the size."""
+        """The largest size that fits, or else the smallest. Time grows at least with the size's root."""
         open_sizes, fitting, aim = list(sizes), None, float(start)
         while open_sizes:
             size = min(open_sizes, key=lambda other: abs(other - aim))
             trial = make(size)
-            aim = size * math.sqrt(HEADROOM * self._budget_ms / self._bench.latency_ms(trial))
+            room = HEADROOM * self._budget_ms / self._bench.latency_ms(trial)
+            aim = size * room**0.7
             if self._fits(trial):
-                fitting, open_sizes = trial, [other for other in open_sizes if size < other <= 1.1 * aim]
+                fitting, open_sizes = trial, [other for other in open_sizes if size < other <= size * room**2]
             else:
                 open_sizes = [other for other in open_sizes if other < size]
         return fitting or trial
@@ -291,6 +294,7 @@ class Race:
             size=backbone.size,
             depth=backbone.depth,
             width=backbone.width,
+            lean=backbone.lean,
             precision=trial.precision,
             latency_ms=self._bench.latency_ms(trial),
             score=score.macro_recall,

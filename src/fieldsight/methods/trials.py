@@ -67,8 +67,9 @@ class Bench:
 
     def network(self, trial: Trial) -> Network:
         backbone = trial.backbone
-        choices: dict[str, float | int | str | bool] = (
-            {"depth": backbone.depth, "width": backbone.width} if backbone.is_scaled else {}
+        scaling = {"depth": backbone.depth, "width": backbone.width, "lean": backbone.lean}
+        choices: dict[str, float | int | str | bool] = dict(
+            scaling if backbone.is_scaled or backbone.lean else {}
         )
         return Network(
             backbone.name, trial.precision, self.job.extractor(trial.graph, backbone.size), choices

@@ -18,6 +18,9 @@ EXPORT_VERSION = 1  # raised whenever the same name would give another graph
 DEFAULT_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 # Its last five layers added at most half a point of macro recall in the folds of three sets.
 LAYERS_USED = {DEFAULT_BACKBONE: 24}
+MAX_CHANNELS = 7000  # that are pooled into features
+# At 128 px these scored the same in TrashNet's folds, with two fifths of the features for the head to read.
+LEAN_LAYERS_USED, LEAN_CHANNELS = {DEFAULT_BACKBONE: 20}, 2400
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,21 @@ class Backbone:
     size: int = 208  # the largest that keeps predict above twice its fastest peer; see docs/benchmarks.md
     depth: float = 1.0  # the share of each stage's blocks
     width: float = 1.0  # the share of the channels inside each block
+    lean: bool = False  # fewer layers are pooled, for a tight budget
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.]*", self.name, re.ASCII):
             raise FieldsightError(
                 f'--backbone takes a timm name, such as {DEFAULT_BACKBONE}, not "{self.name}".'
             )
+
+    @property
+    def layers(self) -> int | None:
+        return (LEAN_LAYERS_USED if self.lean else LAYERS_USED).get(self.name)
+
+    @property
+    def channels(self) -> int:
+        return LEAN_CHANNELS if self.lean else MAX_CHANNELS
 
     @property
     def is_scaled(self) -> bool:
@@ -78,9 +90,9 @@ def backbone_graph(backbone: Backbone) -> bytes:
     def export() -> bytes:
         from fieldsight.nets.export import export_pooled
 
-        return export_pooled(backbone.name, backbone.size, LAYERS_USED.get(backbone.name))
+        return export_pooled(backbone.name, backbone.size, backbone.layers, backbone.channels)
 
-    return cached_graph(f"{backbone.name}-{backbone.size}", export)
+    return cached_graph(f"{backbone.name}-{backbone.size}{'-lean' * backbone.lean}", export)
 
 
 def cached_graph(key: str, export: Callable[[], bytes]) -> bytes:

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fieldsight.errors import FieldsightError
+from fieldsight.nets.catalogue import MAX_CHANNELS
 from fieldsight.nets.weights import pretrained, untrained
 
 OPSET = 18
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU, nn.GELU, nn.LeakyReLU)
 FINEST_STRIDE = 8  # pooling finer maps costs time and added nothing in the folds
-MAX_CHANNELS = 7000
 
 
 class Pooled(nn.Module):
@@ -27,7 +27,7 @@ class Pooled(nn.Module):
     macro recall in the TrashNet folds. The maximum lets a small defect count.
     """
 
-    def __init__(self, network: Any, size: int, layers: int | None) -> None:
+    def __init__(self, network: Any, size: int, layers: int | None, channels: int = MAX_CHANNELS) -> None:
         super().__init__()
         self.network = network
         mean, deviation = (
@@ -45,7 +45,7 @@ class Pooled(nn.Module):
         maps = self._activations(torch.zeros(1, size, size, 3, dtype=torch.uint8))[:layers]
         finest = math.ceil(size / FINEST_STRIDE) ** 2 + 16  # a transformer adds a few tokens
         usable = [place for place, values in enumerate(maps) if 1 < values[0, 0].numel() <= finest]
-        step = math.ceil(sum(maps[place].shape[1] for place in usable) / MAX_CHANNELS)
+        step = math.ceil(sum(maps[place].shape[1] for place in usable) / channels)
         self.taps = {place: list(maps[place].shape[2:]) for place in usable[:: -max(step, 1)][::-1]}
 
     def forward(self, image: Tensor) -> Tensor:
@@ -75,15 +75,15 @@ def _channels_first(values: Tensor) -> Tensor:
     return values if values.shape[2] == values.shape[3] else values.permute(0, 3, 1, 2)
 
 
-def export_pooled(name: str, size: int, layers: int | None) -> bytes:
-    return pooled_graph(pretrained(name, size), size, layers)
+def export_pooled(name: str, size: int, layers: int | None, channels: int = MAX_CHANNELS) -> bytes:
+    return pooled_graph(pretrained(name, size), size, layers, channels)
 
 
-def pooled_graph(network: Any, size: int, layers: int | None = None) -> bytes:
+def pooled_graph(network: Any, size: int, layers: int | None, channels: int) -> bytes:
     """This changes the network, which is of no further use."""
     with refusing(network.pretrained_cfg["architecture"], size), torch.no_grad():
         example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
-        return traced(Pooled(network, size, layers), example, ["image"], ["features"])
+        return traced(Pooled(network, size, layers, channels), example, ["image"], ["features"])
 
 
 def export_untrained(name: str, size: int | None) -> tuple[bytes, int]:

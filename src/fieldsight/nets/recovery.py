@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from torch import Tensor
 from fieldsight.arrays import Pixels
 from fieldsight.errors import FieldsightError
 from fieldsight.nets import family
-from fieldsight.nets.catalogue import LAYERS_USED, Backbone
+from fieldsight.nets.catalogue import Backbone
 from fieldsight.nets.export import pooled_graph
 from fieldsight.nets.weights import pretrained
+from fieldsight.parallel import usable_cores
 from fieldsight.progress import tracked
 
 BATCH, STEPS = 8, 120
@@ -22,11 +24,23 @@ RATE = 0.008  # Adam's largest step, as a share of each layer's weights; 0.08 un
 MOMENT_IMAGES = 128
 
 
+@contextmanager
+def _on_half_the_cores() -> Iterator[None]:
+    """Batches this small gain little from a core's second thread, and stall for minutes if it is busy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(threads, usable_cores() // 2)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_on_half_the_cores()
 def export_scaled(backbone: Backbone, images: Sequence[Pixels], seed: int, *, trained: bool = True) -> bytes:
     """From training images at the backbone's size. Unless it is `trained`, it is only fit to be timed."""
     teacher: Any = pretrained(backbone.name, backbone.size)
-    if backbone.name in LAYERS_USED:
-        family.cut_after(teacher, LAYERS_USED[backbone.name])
+    if backbone.layers:
+        family.cut_after(teacher, backbone.layers)
     if not family.can_be_narrowed(teacher):
         raise FieldsightError(
             f"{backbone.name} has no blocks that can be pruned. MobileNets, EfficientNets, ResNets and plain "
@@ -37,7 +51,9 @@ def export_scaled(backbone: Backbone, images: Sequence[Pixels], seed: int, *, tr
     if backbone.width < 1:
         batches = [_batch(teacher, images, rng) for _ in range(MOMENT_IMAGES // BATCH if trained else 1)]
         family.make_narrower(student, backbone.width, batches)
-    return pooled_graph(distilled(student, teacher, images, rng) if trained else student, backbone.size)
+    if trained:
+        student = distilled(student, teacher, images, rng)
+    return pooled_graph(student, backbone.size, None, backbone.channels)
 
 
 def distilled(student: Any, teacher: Any, images: Sequence[Pixels], rng: np.random.Generator) -> Any:
