@@ -24,6 +24,7 @@ SETS = {
     "TrashNet": (DATA / "trashnet.csv", DATA, None),
     "solar cells": (DATA / "solar-cells.csv", Path(elpv_dataset.__file__).parent / "data", "module"),
 }
+NORMAL = {"tiles": "Free", "solar cells": "functional"}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fieldsight.decision.class_rules import wanted_rules, with_rule
 from fieldsight.decision.evidence import Evidence
 from fieldsight.decision.explain import explain
 from fieldsight.decision.goal import Goal, need_normal
+from fieldsight.decision.novelty import novelty_limit
 from fieldsight.decision.policy import Policy, Rule
 from fieldsight.decision.review_rules import with_auto_accuracy, with_review_budget
 from fieldsight.errors import FieldsightError
@@ -20,7 +21,6 @@ from fieldsight.tables.categories import MISSING, class_position, positions
 
 EVERYTHING = -sys.float_info.max  # a threshold that every image reaches, and that JSON can hold
 DEFAULT_FALSE_ALARMS = 0.05
-UNFAMILIAR_SHARE = 0.01  # of held-out images of the model's own kind
 
 
 def choose_policy(
@@ -38,7 +38,12 @@ def choose_policy(
     """
     evidence = Evidence(rows, len(rows) if held_out is None else held_out, seed)
     _check_outputs(rows, goal)
-    policy = Policy(weights, _costs(goal, rows.classes), unfamiliar_above=_novelty_limit(rows), goal=goal)
+    policy = Policy(
+        weights,
+        _costs(goal, rows.classes),
+        unfamiliar_above=None if rows.novelty is None else novelty_limit(rows.novelty, rows.groups),
+        goal=goal,
+    )
     for kind, rule, target in wanted_rules(goal, rows):
         policy = with_rule(policy, evidence, kind, rule, target)
     policy = _with_remainder(policy, rows)
@@ -70,14 +75,6 @@ def _check_outputs(rows: LabelledPredictions, goal: Goal) -> None:
             "This goal needs probabilities. Give prob.CLASS or logit.CLASS columns, or scores with both "
             "classes in the validation table."
         )
-
-
-def _novelty_limit(rows: LabelledPredictions) -> float | None:
-    return (
-        None
-        if rows.novelty is None
-        else float(np.quantile(rows.novelty, 1 - UNFAMILIAR_SHARE, method="higher"))
-    )
 
 
 def _costs(goal: Goal, classes: Sequence[str]) -> tuple[tuple[int, int, float], ...]:

@@ -11,6 +11,7 @@ from fieldsight.decision.choose_policy import DEFAULT_FALSE_ALARMS, EVERYTHING, 
 from fieldsight.decision.evidence import Evidence
 from fieldsight.decision.explain import explain
 from fieldsight.decision.goal import Goal, Promise
+from fieldsight.decision.novelty import novelty_limit
 from fieldsight.decision.policy import Policy, Rule
 from fieldsight.decision.review_rules import with_auto_accuracy, with_review_budget
 from fieldsight.errors import FieldsightError
@@ -20,7 +21,7 @@ from fieldsight.stats.bounds import exact_lower_bound
 
 GOOD, DEFECT = 0, 1
 BAND = 0.5  # on each side of the threshold, in standard deviations of good scores
-# Times the distance that 99% of good images stay within. A large defect moves an image too, and should be
+# Times a classifier's limit. A large defect moves an image too, and should be
 # rejected without a person.
 UNFAMILIAR_MARGIN = 3.0
 HIGHEST_SCORE = 1e9
@@ -75,7 +76,7 @@ def choose_score_policy(
         rules=(Rule(DEFECT, False, threshold),),
         otherwise=Rule(GOOD, False, EVERYTHING),
         near=(threshold - reach, threshold + reach),
-        unfamiliar_above=UNFAMILIAR_MARGIN * float(np.quantile(rows.novelty[good], 0.99)),
+        unfamiliar_above=UNFAMILIAR_MARGIN * novelty_limit(rows.novelty[good], rows.groups[good]),
         goal=goal,
         promises=tuple(promises),
     )

@@ -40,10 +40,6 @@ class Bank:
         order = np.argsort(logs, kind="stable")
         return cls(Patches(points, patches.image, patches.cell)[order], logs[order])
 
-    def without(self, images: Ints) -> "Bank":
-        kept = ~np.isin(self.rows.image, images)
-        return Bank(self.rows[kept], self.spacing[kept])
-
     @property
     def shelves(self) -> list[slice]:
         ends = np.linspace(0, len(self.rows), min(SHELVES, len(self.rows)) + 1).astype(int)

@@ -14,11 +14,11 @@ TEMPERATURE = "temperature"
 
 
 class Builder:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
+    def __init__(self, graph: onnx.GraphProto, prefix: str = "head") -> None:
+        self._graph, self._prefix = graph, prefix
 
     def constant(self, values: Any, name: str | None = None, dtype: type = np.float32) -> str:
-        name = name or f"head/constant{len(self._graph.initializer)}"
+        name = name or f"{self._prefix}/constant{len(self._graph.initializer)}"
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
@@ -31,7 +31,7 @@ class Builder:
 
     def node(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Inputs are other nodes' names, or values."""
-        name = name or f"head/{operator}{len(self._graph.node)}"
+        name = name or f"{self._prefix}/{operator}{len(self._graph.node)}"
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self._graph.node.append(helper.make_node(operator, names, [name], **attributes))
         return name

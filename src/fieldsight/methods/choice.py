@@ -1,5 +1,6 @@
 """Which method the training images allow."""
 
+from collections.abc import Mapping
 from typing import get_args
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from fieldsight.dataset.dataset import TRAIN, VALIDATION, Dataset
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import counted, some_of
+from fieldsight.methods.job import Job
 from fieldsight.runtime.card import Method
 from fieldsight.stats.bounds import trials_needed
 from fieldsight.tables.categories import normal_position
@@ -48,7 +50,7 @@ def choose_method(
         (dataset.frame["label"] == name).to_numpy() & (dataset.is_in(TRAIN) | dataset.is_in(VALIDATION))
     )
     if good < 2 or usable.frame["group"].n_unique() < FEWEST_GOOD:
-        raise too_few_good(len(usable), usable.frame["group"].n_unique())
+        raise _too_few_good(len(usable), usable.frame["group"].n_unique())
     if asked:
         return method, name, "--method asked for it"
     return (
@@ -60,7 +62,22 @@ def choose_method(
     )
 
 
-def too_few_good(images: int, groups: int) -> FieldsightError:
+def refuse_for_detector(job: Job, others: Mapping[str, object]) -> None:
+    own = {
+        "--imbalance": job.imbalance != "auto",
+        "--precision": job.precision == "int8",
+        "--prune": job.prune,
+        "--robust": job.robust,
+    }
+    for option, given in (own | dict(others)).items():
+        if given:
+            raise FieldsightError(
+                f"{option} is for classifiers, and this is a detector, which fit --latency makes faster. "
+                "Leave it out, or pass --method classifier."
+            )
+
+
+def _too_few_good(images: int, groups: int) -> FieldsightError:
     return FieldsightError(
         f"There are too few good images: {images} in {counted(groups, 'group')} outside the test set. A "
         "detector needs "

@@ -24,10 +24,14 @@ from fieldsight.stats.components import one_per_group
 from fieldsight.storage import shown
 
 AXES_IMAGES, CENTRES = 40, 256
-KEPT_BYTES = 80 * 2**20  # of described patches; further images are described again when they are scored
+KEPT_BYTES = 70 * 2**20  # of described patches; further images are described again when they are scored
 RESCORED = 100  # earlier groups, when a bank is extended
 SUSPECT_SPREADS = 5.0  # above the typical good image's score
 SUSPECT_ROUNDS, RESCORED_SHARE = 3, 0.1
+REFILLING = 60  # images
+
+Described = Iterator[tuple[int, list[Floats]]]
+Memories = Sequence[Memory]
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Describer:
             self._kept[row] = views
         return [view.astype(np.float32) for view in views]
 
-    def each(self, rows: Ints) -> Iterator[tuple[int, list[Floats]]]:
+    def each(self, rows: Ints) -> Described:
         return zip(
             rows.tolist(),
             map_ordered(self, tracked(rows.tolist(), "Describing patches", len(rows))),
@@ -108,11 +112,11 @@ def fit_detector(
             network = replace(network, axes=fit_axes(network, list(first), job.seed))
         describe = Describer(job, preprocess, network)
         learned = describe.each(rng.permutation(np.flatnonzero(good & ~known)))
-        memories: Sequence[Memory]
+        memories: Memories
         if method == "autoencoder":
             memories = Autoencoder.for_each_view(learned, int(good.sum()), groups, job.seed)
         else:
-            memories = _banks(learned, canvas, earlier, hashes, job.seed)
+            memories = _banks(_known_rows(earlier, hashes), learned, canvas, job.seed)
 
         by_view = np.full((len(hashes), len(SHRINKS)), np.nan)
         embeddings = np.zeros((len(hashes), network.axes[0].shape[1]), np.float32)
@@ -136,14 +140,16 @@ def fit_detector(
             found = good & ~suspects & (scores > limit)
             if trust_good or round_ == SUSPECT_ROUNDS or not found.any():
                 break
-            # One defect in the bank can hide the next, so look again at the oddest images without these.
+            # One defect can hide the next, so look again at the oddest images, in a memory without these.
             suspects |= found
-            memories = [memory.without(np.flatnonzero(found)) for memory in memories]
+            others = describe.each(rng.permutation(np.flatnonzero(good & ~suspects))[:REFILLING])
+            memories = _without(memories, np.flatnonzero(found), others, canvas, job.seed)
             again = np.union1d(
                 scored[scores[scored] >= np.quantile(scores[scored], 1 - RESCORED_SHARE)],
-                scored[~good[scored]],
+                scored[(suspects | ~good)[scored]],
             )
 
+        suspects &= scores > limit  # the others were odd only for the gap that they left
         centres = rng.permutation(scored[good[scored] & ~suspects[scored]])[:CENTRES]
         graph = detector_graph(network, memories, scale, embeddings[centres])
     distances = np.where(
@@ -180,20 +186,29 @@ def fit_detector(
     )
 
 
-def _banks(
-    learned: Iterator[tuple[int, list[Floats]]],
-    canvas: Canvas,
-    earlier: Earlier | None,
-    hashes: Iterable[str],
-    seed: int,
-) -> list[Bank]:
+def _banks(start: Sequence[Patches], learned: Described, canvas: Canvas, seed: int) -> list[Bank]:
     coresets = [Coreset(canvas.rows(shrink), seed) for shrink in SHRINKS]
-    if earlier:
-        row_of = {content: row for row, content in enumerate(hashes)}
-        now = np.array([row_of[content] for content in earlier.remembered.hashes])
-        for coreset, rows in zip(coresets, earlier.remembered.rows, strict=True):
-            coreset.add(replace(rows, image=now[rows.image]))
+    for coreset, rows in zip(coresets, start, strict=False):
+        coreset.add(rows)
     for row, views in learned:
         for coreset, view in zip(coresets, views, strict=True):
             coreset.add(Patches.of(row, view))
     return [Bank.of(coreset.result()) for coreset in coresets]
+
+
+def _known_rows(earlier: Earlier | None, hashes: Iterable[str]) -> list[Patches]:
+    if earlier is None:
+        return []
+    row_of = {content: row for row, content in enumerate(hashes)}
+    now = np.array([row_of[content] for content in earlier.remembered.hashes])
+    return [replace(rows, image=now[rows.image]) for rows in earlier.remembered.rows]
+
+
+def _without(memories: Memories, images: Ints, others: Described, canvas: Canvas, seed: int) -> Memories:
+    """A bank's row may be all that stands for something common, so other images fill the gaps."""
+    kept = [
+        memory.rows[~np.isin(memory.rows.image, images)] for memory in memories if isinstance(memory, Bank)
+    ]
+    if kept:
+        return _banks(kept, others, canvas, seed)
+    return [memory.without(images) for memory in memories if isinstance(memory, Autoencoder)]

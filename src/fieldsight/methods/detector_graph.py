@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
@@ -19,7 +19,6 @@ class Memory(Protocol):
     """What a detector knows of good patches in one view. Its scores are logarithms."""
 
     def scores(self, points: Floats, unseen: Ints) -> Floats: ...
-    def without(self, images: Ints) -> Self: ...
     def add_scores(self, build: Builder, points: str) -> str: ...
 
 

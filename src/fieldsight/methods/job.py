@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fieldsight.dataset.reading import Surveyed
-from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding
 from fieldsight.images.preprocess import Preprocess, Region, training_range
 from fieldsight.runtime.features import Extractor
@@ -29,21 +28,6 @@ class Job:
     @property
     def budget_ms(self) -> float:
         return self.latency or LATENCY_BUDGET_MS
-
-    def refuse_for_detector(self, *, searching: bool) -> None:
-        given = {
-            "search": searching,
-            "--imbalance": self.imbalance != "auto",
-            "--precision": self.precision not in ("auto", "fp32"),
-            "--prune": self.prune,
-            "--robust": self.robust,
-        }
-        for option, value in given.items():
-            if value:
-                raise FieldsightError(
-                    f"{option} is for classifiers, and this is a detector, which fit --latency makes "
-                    "faster. Leave it out, or pass --method classifier."
-                )
 
     def preprocess(self, width: int, height: int) -> Preprocess:
         return Preprocess(width, height, self.region, training_range(self.train.records["value_range"]))

@@ -18,6 +18,7 @@ from fieldsight.storage import shown
 if TYPE_CHECKING:
     from fieldsight.auditing.results import Audit
     from fieldsight.runtime.card import Card
+    from fieldsight.training.story import Story
 
 MATRIX_UP_TO = 24  # classes; beyond that a list of the commonest confusions reads better
 CONFUSIONS, PICTURED_ERRORS, LISTED_ERRORS = 60, 300, 1500
@@ -50,6 +51,7 @@ def evaluation_page(
     images: Dataset | None = None,
     grouped: Dataset | None = None,
     gallery: Gallery | None = None,
+    story: "Story | None" = None,
 ) -> str:
     """`images` gives the errors their pictures, and `grouped` adds a gallery of its largest groups."""
     confusion = np.array(evaluation.confusion or [[0]])
@@ -86,6 +88,7 @@ def evaluation_page(
             error_count=int(mistakes.sum()),
             paths=paths,
             groups=groups,
+            story=story,
             gallery=gallery or Gallery(),
             pictures=_pictures(
                 [

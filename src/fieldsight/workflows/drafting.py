@@ -1,6 +1,6 @@
 """From the training images to a network with its card, by either kind of method."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from fieldsight.arrays import Bools
+from fieldsight.dataset.dataset import TRAIN
 from fieldsight.dataset.reading import Source
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.policy import Policy
@@ -17,10 +18,14 @@ from fieldsight.methods.canvas import Canvas
 from fieldsight.methods.detector import Earlier, fit_detector
 from fieldsight.methods.frozen import fit_frozen
 from fieldsight.methods.job import Job, Network
+from fieldsight.methods.ladder import ASKED, HELD_OUT_LOSS, Depth, climb
 from fieldsight.methods.remembered import read_remembered
 from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.project.project import Project
+from fieldsight.project.seen import read_seen
 from fieldsight.runtime.card import FORMAT, Card, Method, Training, read_card
+from fieldsight.runtime.model import read_graph
+from fieldsight.training.story import Story
 
 SUSPECT_ABOVE = "suspect_above"
 
@@ -36,6 +41,7 @@ class Draft:
     calibration_source: Source | None = None
     files: dict[str, bytes] = field(default_factory=dict)  # further ones for the model's folder
     findings: list[Finding] = field(default_factory=list)
+    story: Story | None = None
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,10 @@ class Drafting:
     seen: pl.DataFrame
     split_number: int
 
-    def classifier(self, normal: str | None, chooser: Callable[[Job], Network]) -> Draft:
-        network, classifier = fit_frozen(self.job, chooser(self.job))
+    def classifier(self, normal: str | None, network: Network, depth: Depth | None) -> Draft:
+        network, classifier, story = (
+            climb(self.job, network, depth) if depth else (*fit_frozen(self.job, network), None)
+        )
         labels = self.job.train.dataset.labels()
         card = self._card(
             dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=True)),
@@ -67,6 +75,7 @@ class Drafting:
             seen,
             self.split_number,
             findings=[*network.findings, *classifier.findings()],
+            story=story,
         )
 
     def detector(self, method: Method, normal: str, project: Project, *, trust_good: bool) -> Draft:
@@ -77,7 +86,7 @@ class Drafting:
         detector = fit_detector(self.job, good, method, earlier, trust_good=trust_good)
         choices: dict[str, float | int | str | bool] = {
             "bank_rows": detector.canvas.bank_rows,
-            "asked": asked,
+            ASKED: asked,
         }
         choices["first_images"] = earlier.first_images if earlier else int(good.sum())
         if detector.suspect_above is not None:
@@ -130,6 +139,44 @@ class Drafting:
         )
 
 
+def or_earlier(draft: Draft, project: Project) -> Draft:
+    """The draft, unless a run on the same images with another --time did better on the same hold-out."""
+    choices = draft.card.training.choices
+    for entry in project.entries() if HELD_OUT_LOSS in choices else ():
+        folder = project.models / entry.id
+        with suppress(FieldsightError):  # a damaged model is no rival
+            card = read_card(folder)
+            theirs = card.training.choices
+            if theirs.get(ASKED) == choices[ASKED] and float(theirs[HELD_OUT_LOSS]) < float(
+                choices[HELD_OUT_LOSS]
+            ):
+                message = (
+                    f"The network of {card.id} is kept: on the same hold-out its loss is "
+                    f"{theirs[HELD_OUT_LOSS]:.3f}."
+                )
+                card = replace(card, training=replace(draft.card.training, choices=theirs))
+                findings = [finding for finding in draft.findings if finding.kind != "earlier_kept"]
+                draft = replace(
+                    draft,
+                    card=card,
+                    graph=read_graph(folder, card),
+                    seen=read_seen(folder).filter(role=TRAIN),
+                    findings=[Finding("earlier_kept", message), *findings],
+                )
+                choices = theirs
+    return draft
+
+
+def without_fold_evidence(draft: Draft) -> Draft:
+    """A rendered image may stem from a training image in another fold, which would flatter that one's
+    score.
+    """
+    return replace(
+        draft,
+        seen=draft.seen.with_columns(logits=pl.Series(np.full_like(draft.seen["logits"].to_numpy(), np.nan))),
+    )
+
+
 def _extendable(project: Project, job: Job, good: Bools, asked: str) -> Earlier | None:
     """The newest model, if it is a PatchCore that was asked for in the same way and only gains good images.
 
@@ -144,7 +191,7 @@ def _extendable(project: Project, job: Job, good: Bools, asked: str) -> Earlier 
     except FieldsightError:  # a damaged model is a reason to fit anew
         return None
     choices, preprocess = card.training.choices, card.preprocess
-    if remembered is None or choices["asked"] != asked or good.sum() > 2 * int(choices["first_images"]):
+    if remembered is None or choices[ASKED] != asked or good.sum() > 2 * int(choices["first_images"]):
         return None
     same_range = job.preprocess(1, 1).value_range == preprocess.value_range
     if not same_range or not set(remembered.hashes) < set(job.train.dataset.take(good)["hash"]):

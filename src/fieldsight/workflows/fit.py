@@ -1,6 +1,6 @@
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Unpack, cast
 
 import numpy as np
@@ -11,10 +11,13 @@ from fieldsight.decision.score_policy import require_defects
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
 from fieldsight.evaluation.promises import Prevalence
+from fieldsight.findings import Finding
 from fieldsight.images.preprocess import parse_region
-from fieldsight.methods.choice import METHODS, choose_method
+from fieldsight.methods.choice import METHODS, choose_method, refuse_for_detector
 from fieldsight.methods.classifier import IMBALANCE
+from fieldsight.methods.device_options import check_device_options, check_positive
 from fieldsight.methods.job import Job, Network
+from fieldsight.methods.ladder import Depth
 from fieldsight.methods.network import choose_network
 from fieldsight.names import Names, names
 from fieldsight.predictions.decisions import ANOMALOUS
@@ -24,10 +27,15 @@ from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import Method, Training
 from fieldsight.storage import StrPath
-from fieldsight.workflows.drafting import Drafting
+from fieldsight.workflows.drafting import Drafting, or_earlier, without_fold_evidence
+from fieldsight.workflows.extra_images import lessons_from, with_synthetic
 from fieldsight.workflows.options import DataAndGoalOptions, divide, settings_with, source_of
 from fieldsight.workflows.results import FitResult
 from fieldsight.workflows.shipping import ship
+
+TRAINING_SECONDS = 300  # where --distil or --paste is given without --time
+SHIPPING_SECONDS = 7  # to start the command, and to judge and write the model
+ROOMY_MS = 16
 
 
 def fit(
@@ -41,6 +49,11 @@ def fit(
     precision: str = "auto",
     prune: float | None = None,
     robust: bool = False,
+    time: float | None = None,
+    distil: StrPath | None = None,
+    unlabelled: StrPath | None = None,
+    paste: bool = False,
+    synthetic: StrPath | None = None,
     trust_good: bool = False,
     chooser: Callable[[Job], Network] = choose_network,
     roi: str | Sequence[int] | None = None,
@@ -53,6 +66,7 @@ def fit(
 
     With no DATA it reads the project's own again. The test split is never scored.
     """
+    started = monotonic()
     data_options, goal = divide(options)
     judging, region = Judging(seed=seed, prevalence=prevalence), parse_region(roi)
     for option, value, valid in (
@@ -61,8 +75,11 @@ def fit(
     ):
         if value not in valid:
             raise FieldsightError(f'{option} takes {" or ".join(valid)}, not "{value}".')
-    if latency is not None and not 0 < latency < math.inf:
-        raise FieldsightError(f"--latency takes milliseconds above 0, not {latency:g}.")
+    check_device_options(latency, precision, prune)
+    check_positive("--time", time)
+    if unlabelled and not distil:
+        raise FieldsightError("--unlabelled images are learned from a teacher. Name one with --distil.")
+    seconds = time or (TRAINING_SECONDS if distil or paste else None)
     store = Project(project)
     with store.locked():
         intake = take_in(
@@ -72,6 +89,12 @@ def fit(
         train, validation = (intake.images.keep(dataset.is_in(side)) for side in (TRAIN, VALIDATION))
         chosen, normal, reason = choose_method(dataset, cast(Method | None, method), settings.normal)
         slices = tuple(dataset.metadata_column(name, "--slice")[0] for name in names(slice))
+        grouping, findings = settings.grouping, intake.findings
+        keys = [intake.keys[row] for row in np.flatnonzero(dataset.is_in(TRAIN))]
+        if synthetic and chosen == "classifier":
+            train = with_synthetic(train, synthetic, intake, store)
+            keys += [()] * (len(train.dataset) - len(keys))
+            findings += train.findings
         job = Job(
             train,
             store.cache,
@@ -85,19 +108,41 @@ def fit(
             prune,
             robust,
         )
-        grouping, findings = settings.grouping, intake.findings
         drafting = Drafting(
             job,
             Training({}, {}, grouping.columns, grouping.pattern, grouping.infer, slices, seed),
-            seen_table(train, [intake.keys[row] for row in np.flatnonzero(dataset.is_in(TRAIN))], TRAIN),
+            seen_table(train, keys, TRAIN),
             settings.split_number,
         )
         if chosen == "classifier" or normal is None:
             classes = train.dataset.labels().names
-            check_goal(goal, classes, None if normal is None else classes.index(normal))
-            draft = drafting.classifier(normal, chooser)
+            good = None if normal is None else classes.index(normal)
+            check_goal(goal, classes, good)
+            depth = None
+            if seconds:
+                lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
+                findings += extra.all_findings() if extra else []
+                deadline = (
+                    started + seconds - SHIPPING_SECONDS - len(validation.dataset) * job.budget_ms / 1000
+                )
+                depth = Depth(deadline, good, paste, lessons)
+            # A wide budget leaves the choice of backbone to the ladder.
+            roomy = depth and chooser is choose_network and job.budget_ms >= ROOMY_MS
+            draft = or_earlier(
+                drafting.classifier(normal, chooser(replace(job, latency=None) if roomy else job), depth),
+                store,
+            )
+            draft = without_fold_evidence(draft) if synthetic else draft
         else:
-            job.refuse_for_detector(searching=chooser is not choose_network)
+            refuse_for_detector(
+                job,
+                {
+                    "search": chooser is not choose_network,
+                    "--distil": distil,
+                    "--paste": paste,
+                    "--synthetic": synthetic,
+                },
+            )
             check_goal(goal, (normal, ANOMALOUS), 0)
             if {*train.dataset["label"], *validation.dataset["label"]} == {normal}:
                 require_defects(goal, normal)
@@ -115,4 +160,7 @@ def fit(
             state=intake.state,
             budget_ms=latency,
         )
-        return replace(result, method_reason=reason)
+    if seconds and (taken := monotonic() - started) > 1.1 * seconds:
+        message = f"This took {taken:.0f} s, over --time {seconds:g}. The default fit always runs to its end."
+        result.findings.append(Finding("over_time", message))
+    return replace(result, method_reason=reason, ladder=draft.story.rungs if draft.story else [])

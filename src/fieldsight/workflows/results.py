@@ -1,11 +1,12 @@
 """Results that several commands return. In a notebook each shows its report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fieldsight.dataset.dataset import PartSize
 from fieldsight.evaluation.results import Evaluation, Metrics
 from fieldsight.findings import Finding
+from fieldsight.training.story import Rung
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -48,6 +49,7 @@ class FitResult:
     validation: EvaluationResult
     report: str
     findings: list[Finding]
+    ladder: list[Rung] = field(default_factory=list)  # the steps that --time tried
 
     def _repr_html_(self) -> str:
         return self.validation._repr_html_()

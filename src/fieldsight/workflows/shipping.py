@@ -99,6 +99,7 @@ def ship(
         card=card,
         images=held_out.dataset,
         grouped=dataset,
+        story=draft.story,
         gallery=gallery(
             model,
             rows,

@@ -26,13 +26,28 @@ def fit(
         str | None, Option(help="classifier, patchcore or autoencoder.", metavar="NAME")
     ] = None,
     backbone: Annotated[str | None, Option(help="A pretrained timm network.", metavar="NAME")] = None,
-    imbalance: Annotated[str, Option(help="auto, none or weights.", metavar="REMEDY")] = "auto",
+    imbalance: Annotated[
+        str, Option(help="auto, none, weights, oversample or focal.", metavar="REMEDY")
+    ] = "auto",
     latency: Annotated[
         float | None, Option(help="The budget for one image. By default 33.", metavar="MS")
     ] = None,
     precision: Annotated[str, Option(help="auto, fp32 or int8.", metavar="NAME")] = "auto",
     prune: Annotated[float | None, Option(help="Remove this share of channels.", metavar="FRACTION")] = None,
     robust: Annotated[bool, Option("--robust", help="Train with blur, noise and colour changes.")] = False,
+    time: Annotated[
+        float | None, Option(help="Spend this long on a better classifier.", metavar="SECONDS")
+    ] = None,
+    distil: Annotated[
+        str | None, Option(help="Learn from a timm network or a model.", metavar="TEACHER")
+    ] = None,
+    unlabelled: Annotated[str | None, Option(help="Further images for --distil.", metavar="DIR")] = None,
+    paste: Annotated[
+        bool, Option("--paste", help="Also train on masked defects, pasted on good images.")
+    ] = False,
+    synthetic: Annotated[
+        str | None, Option(help="Rendered images, which join train only.", metavar="DATA")
+    ] = None,
     trust_good: Annotated[
         bool, Option("--trust-good", help="Let a detector learn even the oddest good images.")
     ] = False,

@@ -21,6 +21,8 @@ def show_fit(result: FitResult, view: View) -> None:
     )
     view.say(f"Images: {sizes(result.splits)}. On validation:")
     show_evaluation(result.validation, view, brief=True)
+    steps = [(rung.step, f"{rung.loss:.3f}", rung.judged_on) for rung in result.ladder if rung.kept]
+    view.table(("step kept", "loss", "on"), steps)
     view.findings(result.findings)
     view.end("test", result.report)
 
