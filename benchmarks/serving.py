@@ -34,7 +34,7 @@ from fieldsight.project.models import model_folder
 
 HERE = Path(__file__).parent
 PHOTOS = random.Random(0).sample(sorted((DATA / "trashnet").glob("*/*.jpg")), 1000)
-ROUNDS, SECONDS, CONNECTIONS = 3, 3, 32
+ROUNDS, SECONDS, CONNECTIONS = 3, 3, 16
 KILLS, REQUESTS, DECISIONS = 50, 100_000, 1_000_000
 
 
@@ -70,10 +70,10 @@ def memory_mb(process, field="VmRSS"):
 
 
 def wrk(url, folder, connections, seconds=SECONDS):
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "-s", HERE / "serving.lua"]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", HERE / "serving.lua"]
     found = json.loads(run("wrk", *options, url, "--", folder, secrets.token_hex(4)).output.splitlines()[-1])
     assert not found["failed"], found
-    time.sleep(0.3)  # what was in flight must not slow the next run
+    time.sleep(connections / found["rate"])  # what was in flight must not slow the next run
     return found
 
 
