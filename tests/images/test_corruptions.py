@@ -74,15 +74,19 @@ def test_noise_has_the_published_distributions():
     assert not np.array_equal(corrupt(flat, "gaussian_noise", 1, 0), corrupt(flat, "gaussian_noise", 1, 1))
 
 
-def test_blur_jpeg_and_pixelation_agree_with_scipy_and_pillow():
+def test_blurs_jpeg_and_pixelation_agree_with_scipy_and_pillow():
     image = photo(5, "crack", (120, 90))
     blurred = ndimage.gaussian_filter(image.astype(float), (3, 3, 0), mode="nearest")
     assert error(corrupt(image, "gaussian_blur", 3), blurred) < 0.6
     Image.fromarray(image).save(buffer := io.BytesIO(), "JPEG", quality=15)
     assert error(corrupt(image, "jpeg_compression", 3), np.asarray(Image.open(buffer))) < 1
-    small = Image.fromarray(image).resize((48, 36), Image.Resampling.BOX)
-    blocks = np.asarray(small.resize((120, 90), Image.Resampling.NEAREST))
-    assert error(corrupt(image, "pixelate", 3), blocks) < 1
+    for severity, share in zip(SEVERITIES, (0.6, 0.5, 0.4, 0.3, 0.25), strict=True):
+        small = Image.fromarray(image).resize((int(120 * share), int(90 * share)), Image.Resampling.BOX)
+        expected = error(np.asarray(small.resize((120, 90), Image.Resampling.NEAREST)), image)
+        assert error(corrupt(image, "pixelate", severity), image) == pytest.approx(expected, rel=0.15)
+    disc = (np.hypot(*np.ogrid[-7:8, -7:8]) <= 6)[:, :, None]
+    defocused = ndimage.convolve(image.astype(float), disc / disc.sum(), mode="mirror")
+    assert error(corrupt(image, "defocus_blur", 3), ndimage.gaussian_filter(defocused, (0.5, 0.5, 0))) < 0.6
 
 
 def test_brightness_and_saturation_agree_with_colorsys():

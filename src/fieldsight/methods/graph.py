@@ -46,7 +46,10 @@ def _distances(
 ) -> tuple[str, str, str]:
     """The standardised features, their squared norm, and the squared distance to each centre."""
     standard = build.node("Mul", build.node("Sub", "features", projection.mean), projection.scale)
-    points = build.node("MatMul", standard, projection.axes, name=name)
+    factors = (
+        (standard, projection.axes) if projection.shortcut is None else ("embedding", projection.shortcut)
+    )
+    points = build.node("MatMul", *factors, name=name)
     norms = build.node(
         "ReduceSum", build.node("Mul", standard, standard), build.constant([1], dtype=np.int64)
     )

@@ -89,6 +89,7 @@ class Projection:
     axes: Floats  # (features, DIMENSIONS)
     telling: "Projection | None" = None
     blanks: Blanks | None = None
+    shortcut: Floats | None = None  # from its parent's points to its own, which spares a pass over `axes`
 
     def standard(self, features: Floats) -> Floats:
         return (features.astype(np.float32) - self.mean) * self.scale
@@ -144,14 +145,16 @@ def embed(
         blanks = projection.standard(extractor.of_pixels(blank_frames(extractor.preprocess)))
         projection = replace(
             projection,
-            telling=_telling_axes(sample, labels),
+            telling=_telling_axes(sample, labels, projection),
             blanks=_with_radii(blanks, projection.standard(own)),
         )
         if folds is not None and folds.any() and len(basis) == len(images) <= REFITTED_UP_TO:
             fold_novelty = np.empty(len(images))
             for fold in np.unique(folds):
                 held, learned = folds[basis] == fold, folds[owners] != fold
-                telling = _telling_axes(sample[learned], labels[learned])(own)
+                telling = _telling_axes(sample[learned], labels[learned], _principal_axes(sample[learned]))(
+                    own
+                )
                 centres = replace(telling[~held], reach=_reach(telling[~held], images.groups[basis][~held]))
                 fold_novelty[basis[held]] = telling[held].novelty(centres)
     blocks = [projection(block) for block in first]
@@ -169,8 +172,8 @@ def embed(
     return projection, replace(embedded, fold_novelty=fold_novelty)
 
 
-def _standardising(features: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean, the scale that makes the mean squared norm 1, and the features under both."""
+def _principal_axes(features: Floats) -> Projection:
+    """Standardise so that the mean squared norm is 1, then keep the directions of most variance."""
     standard = features.astype(np.float32)
     mean, deviation = standard.mean(axis=0), standard.std(axis=0)
     # The floor keeps a channel that hardly fires from being blown up into noise.
@@ -178,21 +181,16 @@ def _standardising(features: Floats) -> tuple[Floats, Floats, Floats]:
     scale /= np.linalg.norm(deviation * scale) or 1
     standard -= mean
     standard *= scale
-    return mean, scale.astype(np.float32), standard
+    return Projection(mean, scale.astype(np.float32), _axes(standard, DIMENSIONS))
 
 
-def _principal_axes(features: Floats) -> Projection:
-    mean, scale, standard = _standardising(features)
-    return Projection(mean, scale, _axes(standard, DIMENSIONS))
-
-
-def _telling_axes(features: Floats, labels: Ints) -> Projection:
+def _telling_axes(features: Floats, labels: Ints, parent: Projection) -> Projection:
     """A shorter projection, in which a feature counts by the share of its variance that classes explain.
 
     Another set's images are often near the training images overall, but seldom in what tells the classes
     apart: this halved the Office photos that a TrashNet model found familiar.
     """
-    mean, scale, standard = _standardising(features)
+    standard = parent.standard(features)
     members = (labels == np.unique(labels)[:, None]).astype(np.float32)
     sizes, variance = members.sum(axis=1), standard.var(axis=0)
     means = members @ standard / sizes[:, None]
@@ -200,7 +198,9 @@ def _telling_axes(features: Floats, labels: Ints) -> Projection:
     weights = explained + 0.1 * explained.mean() + 1e-6  # no feature is ignored
     emphasis = np.sqrt(weights / (weights @ variance or 1))
     sample = standard[:: math.ceil(len(standard) / TELLING_BASIS)] * emphasis
-    return Projection(mean, scale * emphasis, _axes(sample, TELLING_DIMENSIONS))
+    shortcut = parent.axes.T @ (emphasis[:, None] * _axes(sample, TELLING_DIMENSIONS))
+    axes = parent.axes @ shortcut / emphasis[:, None]
+    return Projection(parent.mean, parent.scale * emphasis, axes, shortcut=shortcut)
 
 
 def _reach(centres: Embedded, groups: Ints) -> Floats:

@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 
 from fieldsight.arrays import Pixels
 from fieldsight.images.corruptions.fields import Array, in_colour, rounded, size_of
@@ -49,16 +48,12 @@ def elastic_transform(pixels: Pixels, level: int, rng: Generator) -> Array:
 
 
 def pixelate(pixels: Pixels, level: int, rng: Generator) -> Array:
-    width, height = size_of(pixels)
-    share = (0.6, 0.5, 0.4, 0.3, 0.25)[level]
-    coarse = max(1, int(width * share)), max(1, int(height * share))
-    small = np.asarray(Image.fromarray(pixels).resize(coarse, Image.Resampling.BOX))
-    wide = cv2.resize(small, (width, coarse[1]), interpolation=cv2.INTER_NEAREST_EXACT)
-    # Copying whole rows is quicker than enlarging both ways.
-    rows = cv2.resize(
-        np.arange(coarse[1], dtype=np.int32), (1, height), interpolation=cv2.INTER_NEAREST_EXACT
-    )
-    return wide.take(rows.ravel(), axis=0)
+    share, size = (0.6, 0.5, 0.4, 0.3, 0.25)[level], size_of(pixels)
+    # Bilinear steps of at most a half reach every pixel, in a third of the time of averaging by area.
+    small: Array = pixels
+    for step in (0.5, share) if share < 0.5 else (share,):
+        small = cv2.resize(small, [max(1, int(side * step)) for side in size])
+    return cv2.resize(small, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def jpeg_compression(pixels: Pixels, level: int, rng: Generator) -> Array:
