@@ -20,8 +20,10 @@ TARGETS = ("onnx", "openvino", "litert", "coreml", "tensorrt")
 PEER_EXPORT = """
 import os, sys
 os.chdir(sys.argv[2])
-from ultralytics import YOLO
-YOLO("yolo11n-cls.yaml").export(format=sys.argv[1], imgsz=224, simplify=False)
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=sys.argv[2])
+from ultralytics import YOLO, settings
+settings.update({"sync": False})
+YOLO("yolo26n-cls.yaml").export(format=sys.argv[1], imgsz=224, simplify=False)
 """
 
 
@@ -152,11 +154,7 @@ def export_speed(home: Path) -> None:
             for model in (alone, folder)
         )
         # The peers' environment holds only these two of its converters.
-        peer = (
-            run(PEER_PYTHON, "-c", PEER_EXPORT, target, home, YOLO_AUTOINSTALL="false", YOLO_OFFLINE="true")
-            if target in TARGETS[:2]
-            else None
-        )
+        peer = run(PEER_PYTHON, "-c", PEER_EXPORT, target, home) if target in TARGETS[:2] else None
         row(
             target,
             f"{bare.seconds:.1f}",

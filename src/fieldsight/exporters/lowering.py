@@ -139,7 +139,8 @@ class Lowering:
 
     def _lowered(self, node: onnx.NodeProto, inputs: list[Value]) -> Value:
         to, operator, settings = self._to, node.op_type, attributes(node)
-        x, second, third, *_ = (*inputs, None, None)
+        padded: list[Value] = [*inputs, None, None]
+        x, second, third = padded[:3]
         shape, result = self._trace.shapes[node.input[0]], self._shapes[node.output[0]]
         rank = len(shape)
 

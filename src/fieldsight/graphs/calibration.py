@@ -28,8 +28,8 @@ class Channels:
     @classmethod
     def of(cls, tensor: Floats) -> "Channels":
         values = np.moveaxis(tensor, 1, 0).reshape(tensor.shape[1], -1)
-        sums = (values.sum(axis=1), np.einsum("ij,ij->i", values, values))
-        return cls(values.min(axis=1), values.max(axis=1), *np.array(sums, float), values.shape[1])
+        total, squares = np.array([values.sum(axis=1), np.einsum("ij,ij->i", values, values)], float)
+        return cls(values.min(axis=1), values.max(axis=1), total, squares, values.shape[1])
 
     def joined(self, other: "Channels") -> "Channels":
         return Channels(

@@ -1,5 +1,7 @@
 """Rewriting a graph node by node."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -17,7 +19,7 @@ class Writer:
         self._constants[name] = np.asarray(values)
         return name
 
-    def add(self, operator: str, output: str, *inputs: str | Array | np.generic, **settings: int) -> str:
+    def add(self, operator: str, output: str, *inputs: str | Array | np.generic, **settings: Any) -> str:
         """Inputs are tensors' names, or values."""
         names = [
             value if isinstance(value, str) else self.constant(f"{output}/{place}", value)

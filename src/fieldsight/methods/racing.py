@@ -25,6 +25,7 @@ SCALINGS = ((1.0, 0.5), (0.5, 1.0))  # depth and width: a pruned network and a d
 HEAD_SECONDS, SHIPPING_SECONDS = 16, 4  # on two cores, for the largest head
 FASTER = 0.95  # int8 must save more time than a timing is uncertain
 FINALISTS = 3
+RECOVERY_PASSES = 4000  # training a scaled network takes as long as extracting this many images' features
 LOSSY, TOO_SLOW = "int8 loses a point or more", "too slow to fit within --time"
 
 
@@ -113,9 +114,7 @@ class Race:
         """Enter the largest size that fits, in each precision."""
         bench, precision = self._bench, self._job.precision
         # Networks were trained at 224 px, so enlarging a small image helps that far and no further.
-        sizes = [size for size in entry.sizes if size <= max(224, *bench.typical_image.shape[:2])] or [
-            *entry.sizes
-        ]
+        sizes = [size for size in entry.sizes if size <= max(224, *bench.typical_image.shape[:2])]
         start = Backbone().size
         if self._reference:
             ms_at_224 = self._reference[1] * entry.gmacs / self._reference[0]
@@ -128,6 +127,9 @@ class Race:
             entry.gmacs * (timed.backbone.size / 224) ** 2,
             bench.latency_ms(timed),
         )
+        training = RECOVERY_PASSES * bench.seconds_an_image(timed, 1)
+        if line.is_scaled and self._images and not self._has_time(training):
+            raise FieldsightError("Training it would take too long for --time.")
         exact = bench.exact(timed.backbone)
         if self._images and not line.is_scaled and bench.latency_ms(exact) > 1.5 * self._budget_ms:
             self._others.append(exact.backbone)
@@ -150,7 +152,7 @@ class Race:
     def _walk(self, make: Callable[[int], Trial], sizes: Sequence[int], start: int) -> Trial:
         """The largest size that fits, or else the smallest. Time grows at least with the size's root."""
         open_sizes, fitting, aim = list(sizes), None, float(start)
-        while open_sizes:
+        while open_sizes and not (fitting and self._images and self._is_late()):
             size = min(open_sizes, key=lambda other: abs(other - aim))
             trial = make(size)
             room = HEADROOM * self._budget_ms / self._bench.latency_ms(trial)

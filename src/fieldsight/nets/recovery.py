@@ -118,6 +118,6 @@ def _batch(network: Any, images: Sequence[Pixels], rng: np.random.Generator) -> 
     for place in rng.integers(len(images), size=BATCH):
         shift = rng.integers(-len(images[place]) // 4, len(images[place]) // 4, 2)
         moved = np.roll(images[place], tuple(shift), axis=(0, 1))
-        chosen.append(np.rot90(moved[:: rng.choice([1, -1])], rng.integers(4)))
+        chosen.append(np.rot90(moved[:: rng.choice([1, -1])], int(rng.integers(4))))
     mean, deviation = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
     return ((torch.from_numpy(np.stack(chosen)) / 255 - mean) / deviation).permute(0, 3, 1, 2)

@@ -232,9 +232,7 @@ def _before_the_network(
     try:
         content = _made_up_jpeg(preprocess) if path is None else read_file(path)
         picture = decode(content, least=least)
-        is_deep_colour = picture.pixels.ndim == 3 and picture.pixels.dtype != np.uint8
-        pixels = picture.pixels.astype(np.uint16) if is_deep_colour else picture.pixels
-        steps = (partial(decode, content, least=least), partial(preprocess, pixels))
+        steps = (partial(decode, content, least=least), partial(preprocess, picture.pixels))
         decoding, preparing = (round(statistics.median(times_ms(step, seconds / 2)), 3) for step in steps)
     except UnreadableImageError as error:
         raise FieldsightError(f"{path}: {error}. Give another with --image.") from error

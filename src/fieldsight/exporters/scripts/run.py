@@ -50,7 +50,7 @@ def decode(path: str) -> tuple[Any, tuple[int, int]]:
 def preprocess(pixels: Any, size: tuple[int, int]) -> Any:
     """The network's input: uint8 RGB, (HEIGHT, WIDTH, 3)."""
     if REGION:
-        x, y, *size = REGION  # type: ignore[assignment]
+        x, y, *size = REGION
         pixels = pixels[y : y + size[1], x : x + size[0]]
         if list(pixels.shape[1::-1]) != list(size):
             raise ValueError("the region does not fit the image")
