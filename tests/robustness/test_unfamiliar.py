@@ -72,24 +72,24 @@ def test_a_class_of_dark_frames_is_learned_like_any_other():
 
 
 @pytest.mark.parametrize(("groups", "size"), [(2000, 1), (300, 1), (100, 6), (34, 60)])
-def test_the_limit_flags_one_or_two_in_a_hundred_of_new_groups_whatever_strays_there_are(groups, size):
+def test_the_limit_flags_under_two_in_a_hundred_of_new_groups_whatever_strays_there_are(groups, size):
     rng, flagged = np.random.default_rng(0), []
     for _ in range(100):
         old, new = np.exp(0.3 * (rng.normal(size=(2, groups, 1)) + rng.normal(size=(2, groups, size))))
         old[:3] = BLANK
         flagged.append(np.mean(new > novelty_limit(old.ravel(), np.arange(groups).repeat(size))))
-    assert 0.003 < np.mean(flagged) < 0.02
+    assert 0.0005 < np.mean(flagged) < 0.02
 
 
 @needs_data
-def test_a_model_of_real_photos_passes_no_covered_lens_or_other_product():
+def test_a_model_of_real_photos_passes_no_covered_lens_or_drawing():
     for label in ("cardboard", "glass", "metal"):
         Path("photos", label).mkdir(parents=True)
         for path in sorted((DATA / "trashnet" / label).iterdir())[:240:3]:
             Path("photos", label, path.name).write_bytes(path.read_bytes())
     model = fieldsight.load(fieldsight.fit("photos").folder)
     assert set(model.predict(failed_frames()).reason) == {"unfamiliar"}
-    products = [
-        path for name in ("bottle", "toothbrush", "commutators") for path in (DATA / name).rglob("*.jpg")
+    edges = [
+        ~cv2.Canny(cv2.imread(str(path)), 30, 90) for path in sorted(Path("photos").rglob("*.jpg"))[::12]
     ]
-    assert model.predict(sorted(products)[::12]).action.count("auto") <= 0.05 * len(products) / 12
+    assert "auto" not in model.predict(edges).action

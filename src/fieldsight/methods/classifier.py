@@ -21,7 +21,7 @@ from fieldsight.runtime.features import FLIPS, Extractor, Views
 from fieldsight.stats.stratify import group_folds
 from fieldsight.stats.turns import turns_of
 
-CACHE_NAME = "heads-4"  # a new name whenever the same inputs would give another head
+CACHE_NAME = "heads-5"  # a new name whenever the same inputs would give another head
 IMBALANCE: dict[str, bool | str | None] = {
     "auto": None,
     "none": False,
