@@ -159,7 +159,7 @@ def test_search_saves_its_winner_and_plots_the_front(fitted, small_catalogue):
             and across[-1] < plot["x"] + plot["width"]
         )
         assert all(
-            word in page.locator("#front").text_content() for word in ("pruned", "distilled", "chosen")
+            word in page.locator("#front").text_content() for word in ("pruned", "distilled", "budget")
         )
 
 

@@ -150,18 +150,22 @@ class Race:
             )
 
     def _walk(self, make: Callable[[int], Trial], sizes: Sequence[int], start: int) -> Trial:
-        """The largest size that fits, or else the smallest. Time grows at least with the size's root."""
-        open_sizes, fitting, aim = list(sizes), None, float(start)
+        """The largest size that fits, or else the fastest. Time grows at least with the size's root."""
+        open_sizes, fitting, aim, tried = list(sizes), None, float(start), []
         while open_sizes and not (fitting and self._images and self._is_late()):
             size = min(open_sizes, key=lambda other: abs(other - aim))
             trial = make(size)
-            room = HEADROOM * self._budget_ms / self._bench.latency_ms(trial)
-            aim = size * room**0.7
+            tried.append(trial)
+            room = self._budget_ms / self._bench.latency_ms(trial)
+            aim = size * (HEADROOM * room) ** 0.7
             if self._fits(trial):
                 fitting, open_sizes = trial, [other for other in open_sizes if size < other <= size * room**2]
+            elif room > 1:
+                # A near miss says little of the next size: resizing to some is quicker than to others.
+                open_sizes.remove(size)
             else:
                 open_sizes = [other for other in open_sizes if other < size]
-        return fitting or trial
+        return fitting or min(tried, key=self._bench.latency_ms)
 
     def _enter(self, trial: Trial) -> None:
         if self._images and not self._has_time(self._seconds_to_score(trial, self._few)):
@@ -169,7 +173,7 @@ class Race:
         self._score(trial, self._few)
 
     def _second_round(self) -> None:
-        """The best within the budget go first, then whatever would otherwise lie on the front untested."""
+        """The best within the budget go first, then the rest of the front, for the plot."""
         bench = self._bench
         hopeful = sorted(
             filter(self._could_ship, self._images), key=lambda trial: bench.score(trial, self._few).log_loss
@@ -179,12 +183,9 @@ class Race:
         for trial in hopeful:
             if self._ruled_out(self._leader()) or self._images[self._leader()] < self._all:
                 self._promote(trial)
-        tried: set[Trial] = set()
-        while not self._is_quick and (
-            waiting := [t for t in self._front() if self._images[t] < self._all and t not in tried]
-        ):
-            tried.add(waiting[0])
-            self._promote(waiting[0])
+        # More images raise every score, so the first round's front is the fair one to finish.
+        for trial in [] if self._is_quick else self._front(self._few):
+            self._promote(trial)
 
     def _promote(self, trial: Trial) -> None:
         needed = {trial, self._bench.exact(trial.backbone)}
@@ -278,8 +279,13 @@ class Race:
             + SHIPPING_SECONDS
         )
 
-    def _front(self) -> list[Trial]:
-        points = {trial: (self._bench.latency_ms(trial), self._merit(trial)[1]) for trial in self._images}
+    def _front(self, images: int | None = None) -> list[Trial]:
+        """By the scores on this many images, or by each one's latest."""
+        bench = self._bench
+        points = {
+            trial: (bench.latency_ms(trial), bench.score(trial, images or latest).macro_recall)
+            for trial, latest in self._images.items()
+        }
         return [trial for trial, on in zip(points, pareto(list(points.values())), strict=True) if on]
 
     def _candidate(self, trial: Trial, on_front: bool, chosen: bool) -> Candidate:
