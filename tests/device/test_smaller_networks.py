@@ -141,3 +141,7 @@ def test_bad_options(option, fitted):
     for command in (fieldsight.fit, fieldsight.search):
         with pytest.raises(FieldsightError, match=f"--{next(iter(option))} takes"):
             command(**option)
+
+
+def test_a_bare_name_takes_the_weights_of_the_catalogue():
+    assert backbone_graph(Backbone("mobilenetv4_conv_small")) == backbone_graph(Backbone())

@@ -22,24 +22,17 @@ def stand_in(network: Network, images: int, classes: tuple[str, ...]) -> Model:
     frames = list(blank_frames(extractor.preprocess))
     features = extractor.of_pixels(frames[:1]).shape[-1]
 
-    def projection(
-        dimensions: int, telling: Projection | None = None, blanks: Blanks | None = None
-    ) -> Projection:
-        return Projection(
-            _noise(features), _noise(features), _noise(features, min(dimensions, centres)), telling, blanks
-        )
-
-    def embedded(dimensions: int, telling: Embedded | None = None) -> Embedded:
-        return Embedded(_noise(centres, min(dimensions, centres)), _noise(centres), telling)
-
+    wide, short = min(DIMENSIONS, centres), min(TELLING_DIMENSIONS, centres)
+    mean, blanks = _noise(features), Blanks(_noise(len(frames), features), _noise(len(frames)))
+    telling = Projection(mean, mean, _noise(features, short), shortcut=_noise(wide, short))
     graph = classifier_graph(
         extractor.graph,
-        projection(
-            DIMENSIONS,
-            projection(TELLING_DIMENSIONS),
-            Blanks(_noise(len(frames), features), _noise(len(frames))),
+        Projection(mean, mean, _noise(features, wide), telling, blanks),
+        Embedded(
+            _noise(centres, wide),
+            _noise(centres),
+            Embedded(_noise(centres, short), _noise(centres), reach=1 + _noise(centres)),
         ),
-        embedded(DIMENSIONS, embedded(TELLING_DIMENSIONS)),
         Head(
             Recipe(),
             _noise(centres, len(classes)),

@@ -62,7 +62,7 @@ class Backbone:
 
     @property
     def layers(self) -> int | None:
-        return (LEAN_LAYERS_USED if self.lean else LAYERS_USED).get(self.name)
+        return (LEAN_LAYERS_USED if self.lean else LAYERS_USED).get(entry_for(self.name).name)
 
     @property
     def channels(self) -> int:
@@ -92,7 +92,7 @@ def backbone_graph(backbone: Backbone) -> bytes:
 
         return export_pooled(backbone.name, backbone.size, backbone.layers, backbone.channels)
 
-    return cached_graph(f"{backbone.name}-{backbone.size}{'-lean' * backbone.lean}", export)
+    return cached_graph(f"{entry_for(backbone.name).name}-{backbone.size}{'-lean' * backbone.lean}", export)
 
 
 def cached_graph(key: str, export: Callable[[], bytes]) -> bytes:

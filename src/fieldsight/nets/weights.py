@@ -3,7 +3,7 @@
 import difflib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -14,15 +14,19 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors import SafetensorError
 
 from fieldsight.errors import FieldsightError
+from fieldsight.nets.catalogue import entry_for
 
 WEIGHTS_FILE = "model.safetensors"
 
 
 def pretrained(name: str, size: int) -> torch.nn.Module:
+    """A name with no tag takes the catalogue's, or else timm's default."""
     known = timm.list_pretrained()
-    name = next((full for full in known if name in (full, full.split(".")[0])), None) or _refuse(
-        name, known, "--backbone: timm has no pretrained network"
-    )
+    name = entry_for(name).name
+    if "." not in name and timm.is_model_pretrained(name):
+        name = f"{name}.{timm.models.get_pretrained_cfg(name).tag or ''}".rstrip(".")  # type: ignore[union-attr]
+    if name not in known:
+        _refuse(name, known, "--backbone: timm has no pretrained network")
     config = timm.models.get_pretrained_cfg(name)
     file = _weights(name, config.hf_hub_id.rstrip("/") if config and config.hf_hub_id else "timm")
     sized: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
@@ -47,7 +51,7 @@ def untrained(name: str, size: int | None) -> tuple[Any, int]:
     return timm.create_model(name, **sized).eval(), size
 
 
-def _refuse(name: str, known: list[str], complaint: str) -> str:
+def _refuse(name: str, known: list[str], complaint: str) -> NoReturn:
     close = ", ".join(
         difflib.get_close_matches(name, sorted({full.split(".")[0] for full in known}), 5, cutoff=0.3)
     )
