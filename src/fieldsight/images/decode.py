@@ -157,7 +157,7 @@ def _opaque_pixels(image: Image.Image) -> NDArray[Any]:
 def _from_array(array: NDArray[Any], max_megapixels: float) -> Picture:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[:, :, 0]
-    colours = ((3, np.uint8), (4, np.uint8), (3, np.uint16))
+    colours = ((3, np.uint8), (4, np.uint8), (3, np.uint16), (3, np.float32))
     is_colour = array.ndim == 3 and (array.shape[2], array.dtype.type) in colours
     if not is_colour and (array.ndim != 2 or array.dtype.kind not in "uif"):
         raise FieldsightError(

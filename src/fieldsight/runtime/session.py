@@ -17,7 +17,7 @@ from fieldsight.parallel import usable_cores
 
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which ignores the variable
 
-WARM_UP_RUNS, TIMED_RUNS = 3, 15
+WARM_UP_RUNS, TIMED_RUNS, TIMED_SECONDS = 3, 15, 0.15
 MOST_THREADS = 4  # for one image; a mobile network's layers are too small to share more widely
 
 
@@ -56,10 +56,15 @@ class Session:
             return self._by_threads[threads]
 
 
+def times_ms(work: Callable[[], object], seconds: float = TIMED_SECONDS) -> list[float]:
+    """Of repeated calls, after a warm-up that outlasts other libraries' spinning threads."""
+    for least_runs, least_seconds in ((WARM_UP_RUNS, TIMED_SECONDS), (TIMED_RUNS, seconds)):
+        marks = [time.perf_counter()]
+        while len(marks) <= least_runs or marks[-1] - marks[0] < least_seconds:
+            work()
+            marks.append(time.perf_counter())
+    return (1000 * np.diff(marks)).tolist()
+
+
 def median_ms(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(WARM_UP_RUNS + TIMED_RUNS):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return round(1000 * float(np.median(times[WARM_UP_RUNS:])), 2)
+    return round(float(np.median(times_ms(work))), 2)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -266,9 +265,7 @@ class Training:
 
     def _resume(self) -> None:
         if self.checkpoint and self.checkpoint.exists():
-            with suppress(
-                RuntimeError, OSError, EOFError, pickle.UnpicklingError
-            ):  # a damaged one starts afresh
+            with suppress(Exception):  # a damaged file can raise anything, and only means a fresh start
                 weights, state = torch.load(self.checkpoint, "cpu", weights_only=True)
                 self.network.load_state_dict(weights)
                 self._state.update(state)
