@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from graphs_by_hand import run_coreml
 from helpers import DATA, command, command_json, kinds, make_folder, needs_data, photo, save
 from hypothesis import given
@@ -24,7 +25,12 @@ from fieldsight.exporters import bundle
 from fieldsight.exporters.scripts import with_onnx
 from fieldsight.exporters.targets import TARGETS
 from fieldsight.images.formats import image_files
+from fieldsight.methods.blend import Blend
+from fieldsight.nets.catalogue import DEFAULT_BACKBONE
+from fieldsight.nets.export import traced
 from fieldsight.runtime.model import Batch, Model
+from fieldsight.runtime.session import Session
+from fieldsight.training.tunable import Tunable
 
 RUNNABLE = ("onnx", "openvino", "litert")
 TOLERANCE = 1e-3  # in a probability, as docs/devices.md states
@@ -258,3 +264,29 @@ def test_an_export_that_decides_otherwise_falls_short(fitted_once, monkeypatch):
     monkeypatch.setattr(bundle, "write_bundle", with_classes_reversed)
     result = fieldsight.export(model=fitted_once.folder)
     assert result.fell_short and result.agreement < 0.7 and kinds(result) == ["export_differs"]
+
+
+def test_a_blend_with_a_fine_tuned_network_is_exported_and_profiled(model, tmp_path):
+    torch.manual_seed(0)
+    images = np.array([model.card.preprocess(pixels) for pixels in photos(count=3)])
+    tuned = traced(
+        Tunable(DEFAULT_BACKBONE, images.shape[1], 3, 1), torch.tensor(images), ["image"], ["logits"]
+    )
+    graph = Blend(0.5, 1, np.zeros(3)).graph(model.graph, tuned)
+    (expected,) = Session(graph, ["logits"]).run(images)
+    for target in TARGETS.values():
+        target.write(graph, images[:1], tmp_path)
+    for name in RUNNABLE:  # the last ONNX file written is TensorRT's
+        np.testing.assert_allclose(TARGETS[name].open(tmp_path, 1)(images)["logits"], expected, atol=0.01)
+    np.testing.assert_allclose(
+        run_coreml(tmp_path / "model.mlpackage", images[0])["logits"], expected[:1], atol=0.01
+    )
+    timed = fieldsight.profile("model.onnx", runtime="onnxruntime", threads=1, seconds=0.001)
+    assert [row.precision for row in timed.measured] == ["fp32", "int8"]
+
+
+def test_a_detector_is_profiled(detector):
+    timed = fieldsight.profile(detector, runtime="onnxruntime", threads=1, seconds=0.001)
+    assert [row.precision for row in timed.measured] == ["fp32", "int8"] and not {"not_counted"} & {
+        *kinds(timed)
+    }
