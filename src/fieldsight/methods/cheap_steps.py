@@ -57,13 +57,11 @@ class CheapSteps:
         self._recipe = replace(standing.recipe, views=1, own_weight=1)
         self._loss = self._fold_loss(self.problem)
 
-    def remedy(self) -> str:
-        """The user's, or the one with which the folds do best."""
+    def compare_remedies(self) -> None:
+        """For the frozen classifier's head, unless the user chose one."""
         shares = self.problem.shares
-        if self.job.imbalance != "auto":
-            return self.job.imbalance
-        if shares.max() < 1.2 * shares.min():
-            return "none"
+        if self.job.imbalance != "auto" or shares.max() < 1.2 * shares.min():
+            return
         announce("Comparing remedies for imbalance")
         losses, seconds = {}, {}
         for name, change in REMEDIES.items():
@@ -76,7 +74,6 @@ class CheapSteps:
         ]
         if REMEDIES[best]["remedy"]:
             self.job = replace(self.job, imbalance=best)
-        return best
 
     def flips(self) -> int:
         """How many of the flipped views do no harm: none, the mirror image, or all."""

@@ -79,12 +79,13 @@ def climb(job: Job, network: Network, depth: Depth) -> tuple[Network, Classifier
     # The cheap steps take about as long as the default fit's head, and at least a few seconds.
     if depth.deadline - time.monotonic() > LEAST_TUNING_SECONDS + min(len(train) / 80, 20):
         steps = CheapSteps(job, first, depth.deadline)
-        remedy, flips = steps.remedy(), steps.flips()
+        steps.compare_remedies()
+        flips = steps.flips()
         announce("Drawing learning curves")
         curve, advice = learning_curves(steps.problem, labels.names, job.seed)
         standing = steps.climb(open_choice=first.network.precision == "fp32" and not job.prune)
-        # Where a remedy helps at all, drawing rare images more often gets most from a network's few steps.
-        remedy = "oversample" if job.imbalance == "auto" and remedy != "none" else remedy
+        # No remedy did reliably better than none for the network, whose bias the hold-out sets anyway.
+        remedy = "none" if job.imbalance == "auto" else job.imbalance
         examples = examples_for(
             job,
             standing.network.extractor.preprocess,
