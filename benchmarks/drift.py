@@ -24,7 +24,7 @@ from fieldsight.drift.watching import WINDOWS, budget_of_look, watch
 from fieldsight.images.decode import decode
 from fieldsight.images.preprocess import to_rgb
 
-TRIALS, STREAMS, LOOK_EVERY = 200, 40, 50
+TRIALS, STREAMS, LOOK_EVERY = 100, 20, 100
 FITTED, REFERENCE, CHANGED = 250, 200, 400  # images
 ALL_SETS = {**SETS, "Office": (DATA / "office.csv", DATA, None)}
 CHANGES = {
@@ -141,7 +141,7 @@ def main(work, names):
     header("found in 100 images", "change", "on their own", "ending a log of 1,000", "of a million")
     for name, found in sets.items():
         for change in [key for key in found if key not in ("groups", "classes", "clean")]:
-            logged = [rate(partial(finds, found, change, length), TRIALS // 2) for length in (1000, 10**6)]
+            logged = [rate(partial(finds, found, change, length)) for length in (1000, 10**6)]
             row(name, change, rate(partial(finds, found, change, None)), *logged)
 
 

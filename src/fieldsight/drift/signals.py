@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from fieldsight.arrays import Floats, Ints
-from fieldsight.drift.observations import Observations
+from fieldsight.drift.observations import PIXEL_MEASURES, Observations
 from fieldsight.drift.reference import Reference
 
 # The null hypothesis is a shift of up to this many standard deviations: Cohen's small effect.
@@ -48,15 +48,13 @@ class Shift:
 def shifts(reference: Reference, window: Observations, classes: int, sorted_by: Ints) -> Iterator[Shift]:
     """Each signal that both sides have. The window is in order of time, within each value of `sorted_by`."""
     groups = np.unique(reference.groups, return_inverse=True)[1]
+    twins_each = float(reference.twins(window).sum()) / len(window)
     # The embedding's many columns show how frames hang together more surely than one signal can.
-    dependence = max(
-        float(reference.twins(window).sum()) / len(window),
-        _serial_dependence(columns(EMBEDDING, window, 0), sorted_by),
-    )
+    serial = _serial_dependence(columns(EMBEDDING, window, 0), sorted_by)
     for name in (*LEAST_SHIFT, EMBEDDING):
         before, after = (columns(name, found, classes) for found in (reference.observations, window))
         if np.isfinite(before).all() and np.isfinite(after).all():
-            yield _shift(name, before, after, groups, dependence, sorted_by)
+            yield _shift(name, before, after, groups, twins_each, serial, sorted_by)
     yield _blank_frames(reference, window)
 
 
@@ -80,12 +78,13 @@ def spent(look: int) -> float:
 
 
 def _shift(
-    name: str, before: Floats, after: Floats, groups: Ints, dependence: float, sorted_by: Ints
+    name: str, before: Floats, after: Floats, groups: Ints, twins_each: float, serial: float, sorted_by: Ints
 ) -> Shift:
     """Welch's test, or for several columns its Satterthwaite form, with the counts that dependence leaves."""
     old, new = typical(name, before), typical(name, after)
     moved = int(np.abs(new - old).argmax())
     least = LEAST_SHIFT.get(name, 0) * (abs(old[0]) if name in RELATIVE else 1)
+    is_constant = name in PIXEL_MEASURES and not np.ptp(before)
     is_share = name in (CLASS_SHARES, REVIEW_RATE)
     if name != EMBEDDING and not is_share:
         before, after = _normal_scores(before[:, 0], after[:, 0], least)
@@ -97,8 +96,10 @@ def _shift(
     spread = max(spread, 1e-12 if name == EMBEDDING or is_share else 1.0)
 
     group_count, clustering = int(groups.max()) + 1, _clustering(centred, groups)
-    # The field is taken to be at least as clustered as the held-out images were.
-    dependence = max(clustering, dependence, _serial_dependence(after, sorted_by))
+    # The field's distinct scenes are taken to be at least as clustered as the held-out images were.
+    dependence = max(clustering * twins_each, serial, _serial_dependence(after, sorted_by))
+    if is_constant:  # such as the colour of a grey camera: no group or scene of its own would move it
+        clustering = dependence = 1.0
     independent = max(1.0, len(after) / dependence)
     noise = spread * clustering / len(before) + max(spread, own_spread) / independent
     distance = float(np.linalg.norm(gap))
