@@ -20,7 +20,7 @@ from fieldsight.stats.estimates import difference
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
 from fieldsight.stats.shares import share
 
-VIEWS_VERSION = 1  # raised whenever a corruption or the draw changes, as features are cached under it
+VIEWS_VERSION = 2  # raised whenever a corruption or the draw changes, as features are cached under it
 CLEAN_SHARES = (0.4, 0.65, 0.85)  # of the training weight; tried in turn until clean images lose little
 CLEAN_LOSS = 0.01
 KINDS = ("clean", "trained", "unseen")  # an image, then its two probes
