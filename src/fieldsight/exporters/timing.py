@@ -1,8 +1,7 @@
 """A graph's time for one input in each runtime that runs on a CPU."""
 
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ import numpy as np
 from fieldsight.exporters.targets import TARGETS
 from fieldsight.graphs.tracing import Array
 from fieldsight.progress import announce
+from fieldsight.runtime.session import times_ms
 
 # Each runtime, with the target that it runs and the module that holds it.
 RUNTIMES = {
@@ -20,7 +20,6 @@ RUNTIMES = {
     "openvino": ("openvino", "openvino"),
     "litert": ("litert", "ai_edge_litert"),
 }
-FEWEST_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -54,13 +53,3 @@ def timings(
             times = times_ms(partial(target.open(Path(folder), count), *inputs), seconds)
             median, p99 = np.median(times), np.quantile(times, 0.99, method="higher")
             yield Timing(runtime, precision, count, round(float(median), 3), round(float(p99), 3), len(times))
-
-
-def times_ms(work: Callable[[], object], seconds: float) -> list[float]:
-    """After a warm-up of a fifth as long."""
-    for span, fewest in ((seconds / 5, 2), (seconds, FEWEST_RUNS)):
-        stamps = [time.perf_counter()]
-        while len(stamps) <= fewest or stamps[-1] - stamps[0] < span:
-            work()
-            stamps.append(time.perf_counter())
-    return (1000 * np.diff(stamps)).tolist()

@@ -15,7 +15,7 @@ from PIL import Image
 from fieldsight.dataset.dataset import VALIDATION
 from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.exporters.lowering import Unsupported
-from fieldsight.exporters.timing import RUNTIMES, Timing, installed_runtimes, times_ms, timings
+from fieldsight.exporters.timing import RUNTIMES, Timing, installed_runtimes, timings
 from fieldsight.findings import Finding
 from fieldsight.graphs import cost
 from fieldsight.graphs.inputs import USUAL_SIZE, example_inputs, read_onnx
@@ -31,7 +31,7 @@ from fieldsight.progress import announce
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.runtime.model import load
-from fieldsight.runtime.session import MOST_THREADS
+from fieldsight.runtime.session import MOST_THREADS, times_ms
 from fieldsight.storage import StrPath, shown
 
 Kind = Literal["model", "onnx", "timm"]
