@@ -82,8 +82,9 @@ def _cover(patches: Patches, size: int, rng: np.random.Generator) -> Patches:
         _close_gaps(gaps, points, lengths, picks)
         gaps[picks] = 0
         farthest = np.argsort(-gaps, kind="stable")[:size]
-        # The very farthest patches are near twins of each other, so draw from a wider circle.
-        tried = farthest[np.sort(rng.permutation(size)[: max(1, 2 * size // ROUNDS)])]
+        # The very farthest patches are near twins of each other, so half are drawn from a wider circle.
+        half = max(1, size // ROUNDS)
+        tried = farthest[np.union1d(np.arange(half), rng.permutation(size)[:half])]
         crowded = np.tril(
             squared_distances(points[tried], points[tried]) < CROWDED**2 * gaps[tried, None], -1
         )

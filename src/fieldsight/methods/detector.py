@@ -1,36 +1,35 @@
 """A detector from good images. Each training image is scored as if its group had never been seen."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fieldsight.arrays import Bools, Floats, Ints, Pixels
-from fieldsight.errors import FieldsightError, UnreadableImageError
+from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.findings import Finding
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.methods.autoencoder import Autoencoder
 from fieldsight.methods.bank import Bank
 from fieldsight.methods.canvas import Canvas, choose_canvas, coarseness_findings
 from fieldsight.methods.coreset import Coreset, Patches, squared_distances
+from fieldsight.methods.describer import Described, Describer, training_pixels
 from fieldsight.methods.detector_graph import Memory, Scale, detector_graph, image_score
 from fieldsight.methods.job import Job
-from fieldsight.methods.patches import SHRINKS, PatchNetwork, fit_axes
+from fieldsight.methods.juries import Juries
+from fieldsight.methods.patches import SHRINKS, fit_axes
 from fieldsight.methods.remembered import BANK_FILE, Remembered
 from fieldsight.parallel import map_ordered
 from fieldsight.progress import tracked
 from fieldsight.stats.components import one_per_group
-from fieldsight.storage import shown
 
 AXES_IMAGES, CENTRES = 40, 256
-KEPT_BYTES = 70 * 2**20  # of described patches; further images are described again when they are scored
 RESCORED = 100  # earlier groups, when a bank is extended
 SUSPECT_SPREADS = 5.0  # above the typical good image's score
 SUSPECT_ROUNDS, RESCORED_SHARE = 3, 0.1
 REFILLING = 60  # images
 
-Described = Iterator[tuple[int, list[Floats]]]
 Memories = Sequence[Memory]
 
 
@@ -57,36 +56,6 @@ class Detector:
     findings: list[Finding]
 
 
-class Describer:
-    """Training images' patches in each view."""
-
-    def __init__(self, job: Job, preprocess: Preprocess, network: PatchNetwork) -> None:
-        self._paths, self._limit, self._preprocess = job.train.dataset["path"], job.max_megapixels, preprocess
-        self._session = network.session()
-        self._kept: dict[int, list[Floats]] = {}
-
-    def pixels(self, row: int) -> Pixels:
-        try:
-            return self._preprocess(self._paths[row], self._limit)
-        except UnreadableImageError as error:
-            raise FieldsightError(f"{shown(self._paths[row])}: {error}.") from error
-
-    def __call__(self, row: int) -> list[Floats]:
-        views = self._kept.get(row) or [
-            view.astype(np.float16) for view in self._session.run(self.pixels(row)[None])
-        ]
-        if len(self._kept) * sum(view.nbytes for view in views) < KEPT_BYTES:
-            self._kept[row] = views
-        return [view.astype(np.float32) for view in views]
-
-    def each(self, rows: Ints) -> Described:
-        return zip(
-            rows.tolist(),
-            map_ordered(self, tracked(rows.tolist(), "Describing patches", len(rows))),
-            strict=True,
-        )
-
-
 def fit_detector(
     job: Job, good: Bools, method: str, earlier: Earlier | None = None, *, trust_good: bool = False
 ) -> Detector:
@@ -106,9 +75,7 @@ def fit_detector(
         if earlier:
             network = replace(network, axes=earlier.remembered.axes)
         else:
-            first = map_ordered(
-                Describer(job, preprocess, network).pixels, independent[:AXES_IMAGES].tolist()
-            )
+            first = map_ordered(partial(training_pixels, job, preprocess), independent[:AXES_IMAGES].tolist())
             network = replace(network, axes=fit_axes(network, list(first), job.seed))
         describe = Describer(job, preprocess, network)
         learned = describe.each(rng.permutation(np.flatnonzero(good & ~known)))
@@ -121,11 +88,15 @@ def fit_detector(
         by_view = np.full((len(hashes), len(SHRINKS)), np.nan)
         embeddings = np.zeros((len(hashes), network.axes[0].shape[1]), np.float32)
 
+        juries = None if earlier or trust_good else Juries(describe, independent, len(hashes), rng)
+
         def score(row: int) -> None:
             views, own = describe(row), np.flatnonzero(groups == groups[row])
             by_view[row] = [
                 image_score(memory.scores(view, own)) for memory, view in zip(memories, views, strict=True)
             ]
+            if juries:
+                juries.hear(row, views, own)
             embeddings[row] = views[0].mean(axis=0)
 
         again = scored
@@ -138,6 +109,9 @@ def fit_detector(
             scale = Scale.of(by_view[scored[good[scored] & ~suspects[scored]]])
             scores, limit = scale(by_view), float(np.exp(SUSPECT_SPREADS * scale.spread[0]))
             found = good & ~suspects & (scores > limit)
+            if juries and not round_:
+                # Whoever adds a few images of a new kind means them to be learned.
+                found |= juries.accused(good) & (dataset.frame["source"] == 0).to_numpy()
             if trust_good or round_ == SUSPECT_ROUNDS or not found.any():
                 break
             # One defect can hide the next, so look again at the oddest images, in a memory without these.
