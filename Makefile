@@ -17,8 +17,9 @@ demo: setup
 	cd demo && ../$(BIN)/fieldsight test
 	cd demo && ../$(BIN)/fieldsight predict new -o decisions.csv
 
+# Without the wait policy, torch's idle threads spin and starve the other worker.
 test: setup
-	$(BIN)/pytest -q
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check src tests benchmarks examples

@@ -241,7 +241,7 @@ def test_a_model_works_far_from_its_project_and_damage_is_an_error(fitted_once):
     )
     card = json.loads((far / "model.json").read_text())
     for changed, cause in (
-        ({**card, "format": 2}, "format 2"),
+        ({**card, "format": 99}, "format 99"),
         ({**card, "graph_sha256": ""}, "not the graph"),
         ({"format": 1}, "damaged"),
         ({**card, "classes": ["a"]}, "damaged"),
@@ -255,8 +255,8 @@ def test_a_model_works_far_from_its_project_and_damage_is_an_error(fitted_once):
 
 
 def test_a_project_from_a_newer_release_is_refused(fitted):
-    sqlite3.connect(PROJECT / "project.db").execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(FieldsightError, match="project format 2"):
+    sqlite3.connect(PROJECT / "project.db").execute("PRAGMA user_version = 99").connection.close()
+    with pytest.raises(FieldsightError, match="project format 99"):
         fieldsight.status()
 
 

@@ -2,7 +2,6 @@
 pixels.
 """
 
-import cv2
 import numpy as np
 
 from fieldsight.arrays import Bools, Floats
@@ -24,6 +23,8 @@ def count_pixels(
     counts: PixelCounts, group: int, heat: Floats, mask: Bools | None, weight: float = 1
 ) -> None:
     """Add one image, each of whose values stands for `weight` pixels. A good image has no mask."""
+    import cv2  # judging a table needs no OpenCV
+
     # arcsinh is straight near 0, and keeps even extreme values apart.
     steps = (np.arcsinh(np.log(np.maximum(heat, 1e-9))) / LOG_LIMIT + 1) * (BINS / 2)
     bins, bundle = np.clip(steps, 0, BINS - 1).astype(np.intp), group % BUNDLES

@@ -155,7 +155,7 @@ class Lowering:
                     return to.binary(operator, x, second, self._rounding_after(node))
                 return functools.reduce(functools.partial(to.binary, operator), inputs)
             case _ if operator in REDUCING:
-                axes = settings.get("axes", range(rank) if second is None else second)
+                axes: Any = settings.get("axes", range(rank) if second is None else second)
                 reduced = to.reduce(operator, x, sorted(int(each) % rank for each in axes))
                 return reduced if settings.get("keepdims", 1) else to.reshape(reduced, result)
             case _ if operator in RESHAPING:

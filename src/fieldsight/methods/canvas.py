@@ -55,7 +55,8 @@ def choose_canvas(job: Job, sizes: Ints) -> Canvas:
         cells = max(min(pixels, useful) / SIDE_STEP**2, 1)
         short = max(1, round(math.sqrt(cells * min(width, height) / max(width, height))))
         sides = SIDE_STEP * short, SIDE_STEP * max(short, int(cells / short + 0.25))
-        return Canvas(job.backbone or backbone, *sides[:: 1 if width < height else -1], rows)
+        across, down = sides if width < height else sides[::-1]
+        return Canvas(job.backbone or backbone, across, down, rows)
 
     canvas = at(PIXELS, BACKBONE, BANK_ROWS)
     if job.latency is None:

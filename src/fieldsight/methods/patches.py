@@ -1,7 +1,10 @@
 """From an image to short descriptions of its patches, in a sharp view and in a wide one."""
 
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -9,6 +12,7 @@ from onnx import compose, helper
 from scipy import linalg
 
 from fieldsight.arrays import Floats, Pixels
+from fieldsight.errors import FieldsightError
 from fieldsight.methods.building import Builder
 from fieldsight.methods.coreset import BLOCK, squared_distances
 from fieldsight.nets.catalogue import Backbone, cached_graph
@@ -28,9 +32,16 @@ PATCHES = tuple(f"patches{shrink}" for shrink in SHRINKS)
 
 def block_graph(name: str) -> bytes:
     def export() -> bytes:
-        from fieldsight.nets.patches import export_blocks
-
-        return export_blocks(name)
+        # In a process of its own, since torch would otherwise hold 900 MB through the whole fit.
+        if find_spec("timm") is None:
+            raise ImportError("timm is not installed")
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "fieldsight.nets.patches", name], capture_output=True
+        )
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise FieldsightError(reason or f"Exporting {name} was stopped. Free some memory, and try again.")
+        return done.stdout
 
     return cached_graph(f"{Backbone(name).name}-blocks", export)
 
@@ -52,7 +63,7 @@ class PatchNetwork:
         backbone, model = (onnx.load_from_string(self.blocks) for _ in range(2))
         for part in ("node", "input", "output", "value_info"):
             model.graph.ClearField(part)
-        shape = ["batch", self.height, self.width, 3]
+        shape: list[str | int] = ["batch", self.height, self.width, 3]
         model.graph.input.append(helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, shape))
         build = Builder(model.graph)
         pixels = build.node(

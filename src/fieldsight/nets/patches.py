@@ -1,5 +1,6 @@
 """A frozen backbone that describes each patch of an image, at any size that is a multiple of 32."""
 
+import sys
 from typing import Any
 
 import torch
@@ -76,3 +77,10 @@ def export_blocks(name: str) -> bytes:
     return traced(
         module, torch.zeros(2, 3, TRACED_SIZE, TRACED_SIZE), ["pixels"], ["fine", "middle", "coarse"]
     )
+
+
+if __name__ == "__main__":
+    try:
+        sys.stdout.buffer.write(export_blocks(sys.argv[1]))
+    except FieldsightError as error:
+        sys.exit(str(error))

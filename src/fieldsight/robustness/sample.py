@@ -15,7 +15,7 @@ def stratified(labels: Ints, groups: Ints, size: int, seed: int) -> Ints:
     counts = np.bincount(labels)
     by_group = np.argsort(turns_of(groups * len(counts) + labels), kind="stable")
     order, labels = order[by_group], labels[by_group]
-    classes = np.count_nonzero(counts)
+    classes = int(np.count_nonzero(counts))
     turns, least = turns_of(labels), max(1, min(PER_CLASS, size // (2 * classes)))
     place = np.where(turns < least, -1, (turns + 0.5) / counts[labels])
     return np.sort(order[np.argsort(place, kind="stable")[: max(size, classes)]])

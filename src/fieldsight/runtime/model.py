@@ -164,7 +164,7 @@ class Model:
             )
         else:
             finite = np.isfinite(score)
-            score = np.nan_to_num(score, nan=np.finfo(score.dtype).max).astype(float)
+            score = np.nan_to_num(score, nan=float(np.finfo(score.dtype).max)).astype(float)
             probabilities = calibrator.of_scores(score)
         choice = policy.choose(probabilities, score, None if score is None else 1)
         confidence = None
@@ -214,7 +214,7 @@ class Model:
         return dict(zip(MEASURES, values, strict=True))
 
     def _no_rows(self) -> Predictions:
-        outputs = {
+        outputs: dict[str, Floats] = {
             name: np.empty((0, len(self.classes)) if name == "logits" else 0) for name in self._outputs
         }
         return self.decide(Batch([], [], outputs))

@@ -54,7 +54,9 @@ class Examples:
         """Rows, each with the number of its copy. Epochs run into each other, so every batch is full."""
         epochs, places = divmod(np.arange(step * size, (step + 1) * size), len(self.fitted))
         drawn = {epoch: self._epoch(epoch) for epoch in set(epochs.tolist())}
-        return [tuple(drawn[epoch][place].tolist()) for epoch, place in zip(epochs, places, strict=True)]
+        return [
+            tuple(drawn[epoch][place].tolist()) for epoch, place in zip(epochs.tolist(), places, strict=True)
+        ]
 
     def copy(self, row: int, number: int) -> tuple[Pixels, Bools | None]:
         """The pixels and, where it is known, which of them are defective. Copy 0 is the image itself."""

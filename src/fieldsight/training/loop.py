@@ -249,7 +249,7 @@ class Training:
 
     def _use(self, layout: torch.memory_format, bf16: bool) -> None:
         self.layout, self.bf16 = layout, bf16
-        self.network.to(memory_format=layout)  # type: ignore[call-overload]
+        self.network.to(memory_format=layout)
 
     def _on_device(self, values: Floats) -> Tensor:
         return torch.from_numpy(values).to(self.device, torch.float32)

@@ -89,7 +89,7 @@ def _apart_from_held_out(images: Surveyed, intake: Intake, project: Project) -> 
     records = np.concatenate([intake.images.records, images.records])
     ties = find_ties(
         records,
-        [*intake.keys, *[()] * len(images.dataset)],
+        [*intake.keys, *([] for _ in images.records)],
         infer=intake.state.settings.grouping.infer,
         cache=project.cache,
     )

@@ -93,7 +93,7 @@ def fit(
         keys = [intake.keys[row] for row in np.flatnonzero(dataset.is_in(TRAIN))]
         if synthetic and chosen == "classifier":
             train = with_synthetic(train, synthetic, intake, store)
-            keys += [()] * (len(train.dataset) - len(keys))
+            keys += [[] for _ in range(len(keys), len(train.dataset))]
             findings += train.findings
         job = Job(
             train,

@@ -19,7 +19,10 @@ def defocus_blur(pixels: Pixels, level: int, rng: Generator) -> Array:
     width, height = size_of(pixels)
     reaches = np.sqrt(radius**2 - np.arange(-radius, radius + 1) ** 2).astype(int)  # of each row of the disc
     # Rows of one reach form a rectangle, whose sum is four look-ups. Overflow in the sums cancels.
-    sums = cv2.integral(cv2.copyMakeBorder(pixels, *[radius] * 4, cv2.BORDER_REFLECT_101))
+    sums = np.asarray(
+        cv2.integral(cv2.copyMakeBorder(pixels, radius, radius, radius, radius, cv2.BORDER_REFLECT_101)),
+        np.int32,
+    )
     total = np.zeros(pixels.shape, np.int32)
     for reach in set(reaches):
         strips = sums[:, radius + reach + 1 :][:, :width] - sums[:, radius - reach :][:, :width]

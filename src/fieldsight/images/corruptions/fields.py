@@ -41,7 +41,7 @@ def smeared(values: Array, radius: int, sigma: float, degrees: float) -> Floats:
     steps = np.arange(min(2 * radius, math.ceil(3 * sigma)) + 1)
     weights = np.exp(-0.5 * (steps / sigma) ** 2)
     reach, (width, height) = len(steps), size_of(values)
-    padded = cv2.copyMakeBorder(values, *[reach] * 4, cv2.BORDER_REPLICATE).astype(np.float32)
+    padded = cv2.copyMakeBorder(values, reach, reach, reach, reach, cv2.BORDER_REPLICATE).astype(np.float32)
     total = np.zeros(values.shape, np.float32)
     for step, weight in zip(steps, weights / weights.sum(), strict=True):
         top, left = (reach + round(step * turn(math.radians(degrees))) for turn in (math.sin, math.cos))

@@ -83,7 +83,9 @@ def spatter(pixels: Pixels, level: int, rng: Generator) -> Array:
         return mixed(pixels, filled(pixels, MUD), cover * (cover >= 0.8))
     drops = rounded(255 * depth * wet)
     # Light glints where the distance from a drop's rim changes along the diagonal.
-    from_rim = np.minimum(cv2.distanceTransform(~cv2.Canny(drops, 50, 150), cv2.DIST_L2, 5), 20)
+    from_rim = np.minimum(
+        cv2.distanceTransform(cv2.bitwise_not(cv2.Canny(drops, 50, 150)), cv2.DIST_L2, 5), 20
+    )
     relief = cv2.equalizeHist(cv2.blur(from_rim, (3, 3)).astype(np.uint8))
     embossed = cv2.filter2D(relief, -1, np.array([[-2, -1, 0], [-1, 1, 1], [0, 1, 2]], np.float32))
     glint = drops * cv2.blur(embossed, (3, 3)).astype(np.float32)
