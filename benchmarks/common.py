@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +23,14 @@ SETS = {
     "solar cells": (DATA / "solar-cells.csv", Path(elpv_dataset.__file__).parent / "data", "module"),
 }
 NORMAL = {"tiles": "Free", "solar cells": "functional"}
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -43,19 +49,16 @@ class Run:
 def run(*command: object, **environment: str) -> Run:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     quiet = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=errors, env=inherited | quiet | environment
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode not in (0, 3):
-            sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
-        return Run(seconds, usage.ru_maxrss / 1024, output.read())
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)],
+        capture_output=True,
+        text=True,
+        env=inherited | quiet | environment,
+    )
+    if done.returncode not in (0, 3):
+        sys.exit(f"{command} failed:\n{done.stderr[-2000:]}")
+    seconds, peak_kb = map(float, done.stderr.split()[-2:])
+    return Run(seconds, peak_kb / 1024, done.stdout)
 
 
 def row(*cells: object) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, UnreadableImageError
 
 StrPath = str | os.PathLike[str]
 
@@ -67,6 +67,15 @@ def shown(path: StrPath) -> str:
     """A path that opens from the working directory: relative if it lies within, else absolute."""
     whole, here = os.path.abspath(path), os.path.join(Path.cwd(), "")  # noqa: PTH100, PTH118
     return printable(whole.removeprefix(here))
+
+
+@contextmanager
+def naming(image: StrPath) -> Iterator[None]:
+    """Where an image that cannot be read ends the command, the message says which."""
+    try:
+        yield
+    except UnreadableImageError as error:
+        raise FieldsightError(f"{shown(image)}: {error}.") from error
 
 
 def output_file(path: StrPath, suffixes: Sequence[str], option: str, inputs: Sequence[object] = ()) -> Path:

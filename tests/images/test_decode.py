@@ -165,3 +165,9 @@ def test_all_eight_orientations_show_one_picture():
         PREPROCESS(file).astype(int) for file in (DATA / "formats" / "exif-orientation").glob("*.jpg")
     ]
     assert max(np.abs(picture - pictures[0]).mean() for picture in pictures) < 3
+
+
+def test_the_pixels_of_a_deep_colour_file_can_be_given_again():
+    deep = np.arange(48, dtype=np.uint16).reshape(4, 4, 3) * 80
+    pixels = decode(cv2.imencode(".png", deep[:, :, ::-1])[1].tobytes()).pixels
+    assert np.array_equal(decode(pixels).pixels, deep)

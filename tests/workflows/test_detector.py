@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import fieldsight
 from fieldsight import FieldsightError
+from fieldsight.methods.canvas import choose_canvas
 from fieldsight.runtime.maps import over_frame
 
 SIZE = (320, 240)
@@ -231,3 +232,22 @@ def test_a_test_folder_with_no_good_images_gives_recall_alone():
     assert result.metrics["auroc"].value is None and result.metrics["false_alarm_rate"].value is None
     # The background is black, so each patch of a black frame has a match.
     assert model.predict([np.zeros((512, 512, 3), np.uint8)]).reason == ["unfamiliar"]
+
+
+def test_a_latency_budget_sets_the_resolution(monkeypatch):
+    monkeypatch.setattr(
+        "fieldsight.methods.canvas._latency", lambda canvas: canvas.width * canvas.height / 5000
+    )
+    for latency, light, least in ((200, False, 0.7), (20, False, 0.7), (5, True, 0.5)):
+        canvas = choose_canvas(
+            SimpleNamespace(region=None, backbone=None, latency=latency), np.array([[3000, 2000]])
+        )
+        assert least * latency < canvas.width * canvas.height / 5000 < latency
+        assert ("mobilenetv4" in canvas.backbone) == light and canvas.width > canvas.height
+
+
+def test_a_region_and_a_measured_budget_keep_the_original_coordinates(project):
+    result = fieldsight.fit(roi=(160, 60, 128, 128), latency=500)
+    found = fieldsight.load(result.folder).predict([part(100, (200, 100)), part(100, (20, 20))])
+    assert found.predicted[0] == "anomalous" and found.score[0] > 1.5 * found.score[1]
+    assert abs(found.peak_x[0] - 208) <= 10 and abs(found.peak_y[0] - 108) <= 10

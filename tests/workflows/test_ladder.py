@@ -102,6 +102,8 @@ def test_nothing_like_a_held_out_image_is_trained_on(fitted, monkeypatch):
         fitted.splits["train"].images + 4,
         fitted.splits["test"],
     )
+    shutil.copytree("unlabelled", "labelled/spot"), make_folder(Path("labelled"), {"good": 3}, 950)
+    assert fieldsight.test("labelled").images == 4  # the good ones, and the copy of a sealed image
     examples = taught[0]
     assert [Path(path).stem for path in examples.paths[-8:]] == [
         str(seed) for seed in (*range(700, 704), *range(800, 804))

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from fieldsight.arrays import Floats, Ints, Pixels
-from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.methods.job import Job
 from fieldsight.methods.patches import PatchNetwork
 from fieldsight.parallel import map_ordered
 from fieldsight.progress import tracked
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 KEPT_BYTES = 70 * 2**20
 
@@ -20,10 +19,8 @@ Described = Iterator[tuple[int, list[Floats]]]  # a row, and its patches in each
 
 def training_pixels(job: Job, preprocess: Preprocess, row: int) -> Pixels:
     path = job.train.dataset.frame["path"][row]
-    try:
+    with naming(path):
         return preprocess(path, job.max_megapixels)
-    except UnreadableImageError as error:
-        raise FieldsightError(f"{shown(path)}: {error}.") from error
 
 
 class Describer:

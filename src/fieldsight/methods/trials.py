@@ -12,7 +12,6 @@ import numpy as np
 from fieldsight.arrays import Pixels
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
-from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.findings import Finding, counted
 from fieldsight.graphs.quantise import ever_more_careful
 from fieldsight.images.decode import decode
@@ -24,7 +23,7 @@ from fieldsight.nets.catalogue import Backbone, backbone_graph, needing
 from fieldsight.parallel import map_ordered, usable_cores
 from fieldsight.progress import announce
 from fieldsight.runtime.session import Session, median_ms
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 CACHE_NAME = "scaled-backbones-1"
 ALLOWED_LOSS = 0.01  # of accuracy, and of macro recall, from int8
@@ -174,9 +173,7 @@ class Bench:
         preprocess = self.job.preprocess(size, size)
 
         def read(path: str) -> Pixels:
-            try:
+            with naming(path):
                 return preprocess(path, self.job.max_megapixels)
-            except UnreadableImageError as error:
-                raise FieldsightError(f"{shown(path)}: {error}.") from error
 
         return list(map_ordered(read, self._sample(images)["path"]))

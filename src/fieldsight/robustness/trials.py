@@ -7,14 +7,14 @@ import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.dataset.dataset import Dataset
-from fieldsight.errors import FieldsightError, UnreadableImageError
+from fieldsight.errors import FieldsightError
 from fieldsight.images.corruptions import Condition
 from fieldsight.images.decode import Picture
 from fieldsight.images.preprocess import Preprocess, resize
 from fieldsight.parallel import batched, map_ordered
 from fieldsight.progress import tracked
 from fieldsight.runtime.model import Model
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 SIZE_RANGE = (32, 2048)
 KEPT = ("logits", "score", "novelty")  # maps and embeddings would fill memory
@@ -29,10 +29,8 @@ class Trials:
 
     def pictures(self, path: str, content: str) -> Iterator[Pixels]:
         """The clean image, and then each condition. They depend on its hash, not on what else is run."""
-        try:
+        with naming(path):
             clean = self.preprocess(path, self.max_megapixels)
-        except UnreadableImageError as error:
-            raise FieldsightError(f"{shown(path)}: {error}.") from error
         yield clean
         for condition in self.conditions:
             # All severities share their draws, so that a worse one is more of the same.

@@ -10,11 +10,10 @@ import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.cache import Cache
-from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.parallel import map_ordered
 from fieldsight.runtime.session import Session
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 FLIPS = (1, 0, -1)  # OpenCV's codes for mirrored, upside down, and both
 
@@ -52,10 +51,8 @@ class Extractor:
         """(images, views, features), in half precision whether or not they come from the cache."""
 
         def compute(row: int) -> bytes:
-            try:
+            with naming(paths[row]):
                 image = self.preprocess(paths[row], self._max_megapixels)
-            except UnreadableImageError as error:
-                raise FieldsightError(f"{shown(paths[row])}: {error}.") from error
             return self.of_pixels(views.make(image, hashes[row])).tobytes()
 
         keys = [f"{content}:{views.name}" for content in hashes]

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from fieldsight.arrays import Bools, Floats, Ints, Pixels
-from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.augment import FLIPPED_AXES, corrupted, pasted, relit
 from fieldsight.images.masks import defect_mask
 from fieldsight.images.preprocess import Preprocess
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 UNLABELLED = -1
 # Each image has a fixed number of changed copies, so that the trunk's output for each can be cached.
@@ -86,15 +85,14 @@ class Examples:
         )
 
     def _read(self, row: int) -> tuple[Pixels, Bools | None]:
-        preprocess, path, mask = self.preprocess, self.paths[row], None
-        try:
-            picture = preprocess.prepare(path, self.max_megapixels)
-            if self.has_masks and self.labels[row] == self.normal:
-                mask = np.zeros(picture.pixels.shape[:2], bool)
-            elif self.has_masks and (path := self.masks[row] or ""):
-                mask = defect_mask(
-                    path, picture.size, preprocess.frame(picture.size), preprocess.width, preprocess.height
-                )
-        except UnreadableImageError as error:
-            raise FieldsightError(f"{shown(path)}: {error}.") from error
-        return picture.pixels, mask
+        preprocess, mask_path = self.preprocess, self.masks[row]
+        with naming(self.paths[row]):
+            picture = preprocess.prepare(self.paths[row], self.max_megapixels)
+        if self.has_masks and self.labels[row] == self.normal:
+            return picture.pixels, np.zeros(picture.pixels.shape[:2], bool)
+        if not (self.has_masks and mask_path):
+            return picture.pixels, None
+        with naming(mask_path):
+            return picture.pixels, defect_mask(
+                mask_path, picture.size, preprocess.frame(picture.size), preprocess.width, preprocess.height
+            )

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from fieldsight.arrays import Bools
-from fieldsight.dataset.dataset import TRAIN
-from fieldsight.dataset.reading import Source
+from fieldsight.dataset.dataset import VALIDATION
+from fieldsight.dataset.reading import Source, Surveyed
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
@@ -22,7 +22,7 @@ from fieldsight.methods.ladder import ASKED, HELD_OUT_LOSS, Depth, climb
 from fieldsight.methods.remembered import read_remembered
 from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.project.project import Project
-from fieldsight.project.seen import read_seen
+from fieldsight.project.seen import read_seen, seen_table
 from fieldsight.runtime.card import FORMAT, Card, Method, Training, read_card
 from fieldsight.runtime.model import read_graph
 from fieldsight.training.story import Story
@@ -160,11 +160,17 @@ def or_earlier(draft: Draft, project: Project) -> Draft:
                     draft,
                     card=card,
                     graph=read_graph(folder, card),
-                    seen=read_seen(folder).filter(role=TRAIN),
+                    seen=read_seen(folder).filter(pl.col("role") != VALIDATION),
                     findings=[Finding("earlier_kept", message), *findings],
                 )
                 choices = theirs
     return draft
+
+
+def having_seen(draft: Draft, unlabelled: Surveyed) -> Draft:
+    """So that these images never test the model, even once they have labels."""
+    rows = seen_table(unlabelled, [[] for _ in unlabelled.records], "unlabelled")
+    return replace(draft, seen=pl.concat([draft.seen, rows], how="diagonal"))
 
 
 def without_fold_evidence(draft: Draft) -> Draft:

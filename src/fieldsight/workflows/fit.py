@@ -27,7 +27,7 @@ from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import Method, Training
 from fieldsight.storage import StrPath
-from fieldsight.workflows.drafting import Drafting, or_earlier, without_fold_evidence
+from fieldsight.workflows.drafting import Drafting, having_seen, or_earlier, without_fold_evidence
 from fieldsight.workflows.extra_images import lessons_from, with_synthetic
 from fieldsight.workflows.options import DataAndGoalOptions, divide, settings_with, source_of
 from fieldsight.workflows.results import FitResult
@@ -118,7 +118,7 @@ def fit(
             classes = train.dataset.labels().names
             good = None if normal is None else classes.index(normal)
             check_goal(goal, classes, good)
-            depth = None
+            depth = extra = None
             if seconds:
                 lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
                 findings += extra.all_findings() if extra else []
@@ -132,6 +132,7 @@ def fit(
                 drafting.classifier(normal, chooser(replace(job, latency=None) if roomy else job), depth),
                 store,
             )
+            draft = having_seen(draft, extra) if extra else draft
             draft = without_fold_evidence(draft) if synthetic else draft
         else:
             refuse_for_detector(

@@ -2,13 +2,12 @@
 
 from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.dataset.dataset import Dataset
-from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.evaluation.pixels import count_pixels, no_pixels
 from fieldsight.findings import Finding, about_images
 from fieldsight.images.masks import defect_mask
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.runtime.maps import over_frame
-from fieldsight.storage import shown
+from fieldsight.storage import naming
 
 # Larger images are compared at this many pixels. A good image has no outline to follow, so it needs fewer.
 MASK_PIXELS, GOOD_PIXELS = 1_000_000, 65_536
@@ -38,10 +37,8 @@ class Outlines:
         width, height = (max(1, round(side * scale)) for side in frame[2:])
         mask = None
         if self._defective[row]:
-            try:
+            with naming(self._masks[row]):
                 mask = defect_mask(self._masks[row], size, frame, width, height)
-            except UnreadableImageError as error:
-                raise FieldsightError(f"The mask {shown(self._masks[row])}: {error}.") from error
         count_pixels(
             self.counts,
             int(self._groups[row]),
