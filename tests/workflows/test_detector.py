@@ -251,3 +251,9 @@ def test_a_region_and_a_measured_budget_keep_the_original_coordinates(project):
     found = fieldsight.load(result.folder).predict([part(100, (200, 100)), part(100, (20, 20))])
     assert found.predicted[0] == "anomalous" and found.score[0] > 1.5 * found.score[1]
     assert abs(found.peak_x[0] - 208) <= 10 and abs(found.peak_y[0] - 108) <= 10
+
+
+def test_images_that_shaped_the_features_are_no_evidence_by_their_own_scores(monkeypatch):
+    monkeypatch.setattr("fieldsight.methods.detector.ENOUGH_GROUPS", 5)
+    result = fieldsight.fit(small(Path("good"), range(40)))
+    assert result.validation.goal.promises[0].promise.groups == 32 - result.splits["train"].images // 2

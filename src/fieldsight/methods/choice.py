@@ -49,7 +49,7 @@ def choose_method(
     usable = dataset.take(
         (dataset.frame["label"] == name).to_numpy() & (dataset.is_in(TRAIN) | dataset.is_in(VALIDATION))
     )
-    if good < 2 or usable.frame["group"].n_unique() < FEWEST_GOOD:
+    if good < FEWEST_GOOD // 2 or usable.frame["group"].n_unique() < FEWEST_GOOD:
         raise _too_few_good(len(usable), usable.frame["group"].n_unique())
     if asked:
         return method, name, "--method asked for it"

@@ -19,6 +19,7 @@ BANK_FILE = "bank.npz"
 class Remembered:
     hashes: list[str]  # of the good training images, which `Patches.image` counts
     suspects: list[str]
+    shaping: list[str]  # the images that the axes came from
     axes: tuple[Floats, ...]  # of each view
     rows: tuple[Patches, ...]
 
@@ -29,7 +30,9 @@ class Remembered:
             for axes, rows in zip(self.axes, self.rows, strict=True)
             for part in (axes, rows.points.astype(np.float16), rows.image, rows.cell)
         ]
-        np.savez(buffer, np.array(self.hashes, "S"), np.array(self.suspects, "S"), *views)
+        np.savez(
+            buffer, *(np.array(listed, "S") for listed in (self.hashes, self.suspects, self.shaping)), *views
+        )
         return buffer.getvalue()
 
 
@@ -42,9 +45,13 @@ def read_remembered(model: Path) -> Remembered | None:
 
 
 def unpacked(content: bytes) -> Remembered:
-    hashes, suspects, *parts = np.load(io.BytesIO(content)).values()
+    hashes, suspects, shaping, *parts = np.load(io.BytesIO(content)).values()
     views = [parts[4 * view : 4 * view + 4] for view in range(len(SHRINKS))]
     rows = tuple(Patches(points.astype(np.float32), image, cell) for _, points, image, cell in views)
     return Remembered(
-        hashes.astype(str).tolist(), suspects.astype(str).tolist(), tuple(view[0] for view in views), rows
+        hashes.astype(str).tolist(),
+        suspects.astype(str).tolist(),
+        shaping.astype(str).tolist(),
+        tuple(view[0] for view in views),
+        rows,
     )

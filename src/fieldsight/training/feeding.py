@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fieldsight.parallel import map_ordered
+from fieldsight.parallel import batched, map_ordered
 from fieldsight.training.examples import Examples
 from fieldsight.training.tunable import PATCH_STRIDE, Tunable
 
 MOST_CACHED_BYTES = 2 * 2**30
+FEW = 4
 
 Copy = tuple[int, int]  # a row, and the number of its copy
 
@@ -45,8 +46,12 @@ class Feeder:
         """The same for a trunk that has never been trained, in half precision from either source."""
         found = {}
         if missing := [copy for copy in dict.fromkeys(copies) if copy not in self._places]:
+            # The first layers' outputs are large, so a CPU takes a few images at a time.
+            at_once = FEW if self._device.type == "cpu" else len(missing)
             with torch.no_grad():
-                features, marks = self.fresh(missing)
+                features, marks = map(
+                    torch.cat, zip(*map(self.fresh, batched(missing, at_once)), strict=True)
+                )
             cells = features.permute(0, 2, 3, 1).half().cpu().numpy()
             self._record = np.dtype(
                 [("features", np.float16, cells.shape[1:]), ("marks", np.int8, tuple(marks.shape[1:]))]

@@ -27,6 +27,7 @@ from fieldsight.training.story import Point
 from fieldsight.training.tunable import Tunable
 
 BATCH, WEIGHT_DECAY, WARM_UP = 32, 0.05, 0.1
+WHOLE_BATCH_UP_TO = 224  # px; beyond, the gradients of every layer would take gigabytes
 CHECKPOINT_SECONDS = 20
 TRIAL_FROM_SECONDS = 60  # shorter runs would not win back the trial of layouts
 
@@ -196,6 +197,8 @@ class Training:
 
     def _loss(self, stage: Stage, step: int) -> Tensor:
         examples, copies = self.examples, self.examples.batch(step, self.batch)
+        if "trunk" in stage.rates and examples.preprocess.width > WHOLE_BATCH_UP_TO:
+            copies = copies[::2]
         rows = [row for row, _ in copies]
         torch.manual_seed(
             int(np.random.SeedSequence([examples.seed, step]).generate_state(1)[0])

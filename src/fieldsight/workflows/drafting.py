@@ -109,7 +109,9 @@ class Drafting:
             "The false-alarm promise assumes that they are. Move them out, or if they are good, fit with "
             "--trust-good.",
         )
-        seen = self.seen.with_columns(score=detector.scores, novelty=detector.novelty)
+        seen = self.seen.with_columns(
+            score=np.where(detector.fair, detector.scores, np.nan), novelty=detector.novelty
+        )
         return Draft(
             card,
             detector.graph,

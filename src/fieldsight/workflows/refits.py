@@ -128,7 +128,7 @@ class DetectorRefits:
             good, np.minimum(detector.scores, detector.suspect_above or np.inf), detector.scores
         )
         calibrator, goal = fit_curve(scores, ~good), _within_reach(card.policy.goal, folds)
-        evidence = calibrated(replace(folds, score=scores), calibrator)
+        evidence = calibrated(replace(folds, score=scores).take(np.flatnonzero(detector.fair)), calibrator)
         policy = choose_score_policy(evidence, goal, calibrator, held_out=0, seed=self._job.seed)[0]
         refitted = replace(card, preprocess=detector.preprocess, calibrator=calibrator, policy=policy)
         return Model(refitted, detector.graph), folds
