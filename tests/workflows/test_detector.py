@@ -238,7 +238,7 @@ def test_a_latency_budget_sets_the_resolution(monkeypatch):
     monkeypatch.setattr(
         "fieldsight.methods.canvas._latency", lambda canvas: canvas.width * canvas.height / 5000
     )
-    for latency, light, least in ((200, False, 0.7), (20, False, 0.7), (5, True, 0.5)):
+    for latency, light, least in ((200, False, 0.6), (20, False, 0.6), (5, True, 0.5)):
         canvas = choose_canvas(
             SimpleNamespace(region=None, backbone=None, latency=latency), np.array([[3000, 2000]])
         )

@@ -24,6 +24,7 @@ ENOUGH_GROUPS = 50  # that did not shape the axes; with validation's they certif
 TWIN_IMAGES = 300
 RESCORED = 100  # earlier groups, when a bank is extended
 SUSPECT_SPREADS = 5.0  # above the typical good image's score
+LEAST_SPREAD = 0.065  # four real sets had this or more; a small sample can show far less
 SUSPECT_ROUNDS, RESCORED_SHARE = 3, 0.1
 REFILLING = 60  # images
 
@@ -94,7 +95,10 @@ def fit_detector(
         for round_ in range(SUSPECT_ROUNDS + 1):
             evidence = np.where(shaping[:, None], by_twin, scorer.by_view)
             scale = Scale.of(evidence[good & ~suspects & np.isfinite(evidence[:, 0])])
-            scores, limit = scale(scorer.by_view), float(np.exp(SUSPECT_SPREADS * scale.spread[0]))
+            scores, limit = (
+                scale(scorer.by_view),
+                float(np.exp(SUSPECT_SPREADS * max(scale.spread[0], LEAST_SPREAD))),
+            )
             found = (found | (good & (scores > limit))) & ~suspects
             if trust_good or round_ == SUSPECT_ROUNDS or not found.any():
                 break

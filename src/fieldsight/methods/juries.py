@@ -12,7 +12,7 @@ from fieldsight.methods.describer import Describer
 from fieldsight.methods.detector_graph import Scale, image_score
 
 JURIES, JURORS, MOST_ROWS = 5, 8, 1200
-ACCUSING_SPREADS = 5.0
+ACCUSING_SPREADS, ACCOMPLICE_SPREADS = 5.0, 3.5
 MOST_ACCUSED = 0.12  # a larger share is a kind of good part
 
 
@@ -33,5 +33,9 @@ class Juries:
     def accused(self, good: Bools) -> Bools:
         """Only candidates: the detector has the last word, once they are all out of its memory."""
         scale = Scale.of(self._scores[good])
-        odd = good & ((self._scores - scale.typical) / scale.spread > ACCUSING_SPREADS).any(axis=1)
-        return odd & (odd.sum() <= MOST_ACCUSED * good.sum())
+        oddness = np.where(good, ((self._scores - scale.typical) / scale.spread).max(axis=1), -np.inf)
+        most = int(MOST_ACCUSED * good.sum())
+        if not 0 < np.count_nonzero(oddness > ACCUSING_SPREADS) <= most:
+            return np.zeros_like(good)
+        # One look-alike that stayed would clear all the others.
+        return oddness > max(ACCOMPLICE_SPREADS, np.sort(oddness)[-most - 1])

@@ -14,7 +14,7 @@ from scipy import linalg
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.errors import FieldsightError
 from fieldsight.methods.building import Builder
-from fieldsight.methods.coreset import BLOCK, squared_distances
+from fieldsight.methods.coreset import BLOCK, squared_distances, squared_lengths
 from fieldsight.nets.catalogue import Backbone, cached_graph
 from fieldsight.parallel import map_ordered
 from fieldsight.runtime.session import Session
@@ -26,6 +26,7 @@ SHRINKS = (1, 2)
 SIDE_STEP = 32 * max(SHRINKS)
 DIMENSIONS = 256  # 128 lost two points of AUROC on training rows of the tiles, and 512 gained none
 SCALE_WEIGHTS = {"fine": 0.5, "middle": 1.0, "coarse": 0.6}
+ORDINARY_MISSES = 0.95
 FITTING_PATCHES = 12_000
 PATCHES = tuple(f"patches{shrink}" for shrink in SHRINKS)
 
@@ -133,7 +134,9 @@ def _axes(scales: Sequence[Floats], half: int) -> Floats:
     misses = np.concatenate(
         [block - points[squared_distances(block, points[:half]).argmin(axis=1)] for block in blocks]
     )
-    variances, vectors = _principal(misses)
+    # A defect among these images would miss by far, and its direction must not be scaled down for that.
+    sizes = squared_lengths(misses)
+    variances, vectors = _principal(misses[sizes <= np.quantile(sizes, ORDINARY_MISSES)])
     axes = axes @ (vectors * (variances + 0.02 * variances.mean()) ** -0.5)
     length = np.linalg.norm(features @ axes) / len(features) ** 0.5
     axes = scale[:, None] * axes / (length or 1)  # a typical patch then has length 1
