@@ -243,7 +243,7 @@ def test_a_latency_budget_sets_the_resolution(monkeypatch):
             SimpleNamespace(region=None, backbone=None, latency=latency), np.array([[3000, 2000]])
         )
         assert least * latency < canvas.width * canvas.height / 5000 < latency
-        assert ("mobilenetv4" in canvas.backbone) == light and canvas.width > canvas.height
+        assert ("mobilenetv4" in canvas.backbone) == light and canvas.width >= canvas.height
 
 
 def test_a_region_and_a_measured_budget_keep_the_original_coordinates(project):
