@@ -93,7 +93,10 @@ def promise(scratch: Path) -> None:
             order = [images[place] for place in np.random.default_rng(seed).permutation(len(images))]
             home = scratch / f"{name}{seed}"
             result = fieldsight.fit(
-                folder_of(order[:count], home / "good"), project=home / "project", seed=seed
+                folder_of(order[:count], home / "good"),
+                project=home / "project",
+                seed=seed,
+                false_alarms=0.05,
             )
             rates.append(
                 np.mean(np.array(fieldsight.load(result.folder).predict(order[count:]).predicted) != "good")

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 
 from fieldsight.decision.calibrator import Calibrator
@@ -132,3 +133,15 @@ def test_pixel_figures_match_their_definitions():
         np.mean([(region > t).mean() for region in regions for t in thresholds]), abs=2e-3
     )
     assert found["aupro"].low < found["aupro"].value < found["aupro"].high
+
+
+def test_suspects_count_as_good_in_the_promise_and_nothing_like_them_passes_unseen():
+    rows = scored([*np.linspace(1, 2, 76), 5, 6, 7, 8])
+    default, stated = (
+        choose_score_policy(rows, goal, Calibrator(), held_out=80, seed=0, suspect_above=3)[0]
+        for goal in (Goal(), Goal(false_alarms=0.05))
+    )
+    assert default.rules[0].threshold == 3 and not default.promises[0].certified
+    assert default.promises[0].bound == pytest.approx(beta.ppf(0.95, 5, 76))
+    assert stated.rules[0].threshold > 8 and stated.promises[0].certified
+    assert stated.near_threshold(np.array([2, 3.1, 7.9])).tolist() == [False, True, True]

@@ -44,9 +44,19 @@ def require_defects(goal: Goal, normal: str) -> None:
 
 
 def choose_score_policy(
-    rows: LabelledPredictions, goal: Goal, calibrator: Calibrator, *, held_out: int, seed: int
+    rows: LabelledPredictions,
+    goal: Goal,
+    calibrator: Calibrator,
+    *,
+    held_out: int,
+    seed: int,
+    suspect_above: float = math.inf,
 ) -> tuple[Policy, list[Finding]]:
-    """As `choose_policy`. False alarms are always promised, and recall once there are defects."""
+    """As `choose_policy`. False alarms are always promised, and recall once there are defects.
+
+    Good images above `suspect_above` may be defects, but count as good in every promise. They cannot lift
+    the default threshold, and under a stated rate all that scores as high goes to review.
+    """
     assert rows.score is not None and rows.novelty is not None
     good = rows.truth == GOOD
     if good.all():
@@ -62,6 +72,8 @@ def choose_score_policy(
     if not policy.costs:  # what no promise claims as good is flagged
         policy = replace(policy, otherwise=Rule(DEFECT, False, EVERYTHING))
     threshold = _lowest_flagged(policy, calibrator)
+    capped = by_default and threshold > suspect_above
+    threshold = suspect_above if capped else threshold
     typical, high = np.quantile(rows.score[good], (0.5, 0.8413))
     reach = BAND * float(high - typical)
     evidence = Evidence(rows, held_out, seed)
@@ -69,13 +81,26 @@ def choose_score_policy(
         replace(promise, threshold=threshold, stated=not (by_default and promise.kind == "false_alarms"))
         for promise in policy.promises
     ]
+    findings = [
+        finding
+        for promise in policy.promises
+        if not (capped and promise.kind == "false_alarms")
+        for finding in explain(promise, policy)
+    ]
+    if capped:
+        promises[-1] = _false_alarms_shown(promises[-1], evidence, threshold)
+        message = (
+            f"Some good images may be defects, so the threshold stays below them. Counting them as good, "
+            f"{promises[-1].claim(promises[-1].bound)}. Move them out and fit again, or state --false-alarms."
+        )
+        findings.append(Finding("threshold_below_suspects", message))
     if not good.all() and goal.catch is None and rows.classes[DEFECT] not in goal.recall:
         promises += _recall_shown(evidence, threshold)
     policy = replace(
         policy,
         rules=(Rule(DEFECT, False, threshold),),
         otherwise=Rule(GOOD, False, EVERYTHING),
-        near=(threshold - reach, threshold + reach),
+        near=(min(threshold - reach, suspect_above), threshold + reach),
         unfamiliar_above=UNFAMILIAR_MARGIN * novelty_limit(rows.novelty[good], rows.groups[good]),
         goal=goal,
         promises=tuple(promises),
@@ -84,7 +109,10 @@ def choose_score_policy(
         policy = with_auto_accuracy(replace(policy, near=None), evidence, goal.auto_accuracy)
     if goal.review is not None:
         policy = _with_budget(policy, evidence, goal.review, threshold)
-    return policy, [finding for promise in policy.promises for finding in explain(promise, policy)]
+    return policy, [
+        *findings,
+        *(finding for promise in policy.promises[len(promises) :] for finding in explain(promise, policy)),
+    ]
 
 
 def _lowest_flagged(policy: Policy, calibrator: Calibrator) -> float:
@@ -94,6 +122,14 @@ def _lowest_flagged(policy: Policy, calibrator: Calibrator) -> float:
         flagged = policy.choose(calibrator.of_scores(score), score, DEFECT)[0] == DEFECT
         low, high = (low, middle) if flagged else (middle, high)
     return high
+
+
+def _false_alarms_shown(promise: Promise, evidence: Evidence, threshold: float) -> Promise:
+    sample = evidence.sample(evidence.rows.truth == GOOD, len(evidence.rows))[0]
+    passed = np.count_nonzero(np.asarray(evidence.rows.score)[sample] < threshold)
+    return replace(
+        promise, certified=False, bound=1 - float(exact_lower_bound(passed, len(sample))), groups=len(sample)
+    )
 
 
 def _recall_shown(evidence: Evidence, threshold: float) -> list[Promise]:

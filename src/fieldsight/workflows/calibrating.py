@@ -1,6 +1,6 @@
 """A draft's calibrator and policy, from its outputs on held-out images and from its folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -80,11 +80,11 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
         "suspect_good",
         "held out as good, but so odd that they may be defects",
         rows.ids_of(suspects),
-        "They cannot raise the threshold. Look at them in the report.",
+        "Look at them in the report.",
     )
-    # A defect among the good images must not lift the threshold above all other defects.
-    evidence = replace(evidence, score=np.where(good, np.minimum(evidence.score, limit), evidence.score))
-    calibrator = fit_curve(np.asarray(evidence.score), evidence.truth == DEFECT)
+    calibrator = fit_curve(
+        np.where(good, np.minimum(evidence.score, limit), evidence.score), evidence.truth == DEFECT
+    )
     # Every score is as good as another here, and more of them give a tighter threshold.
     policy, reasons = choose_score_policy(
         calibrated(evidence, calibrator),
@@ -92,6 +92,7 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
         calibrator,
         held_out=0 if len(earlier) else len(rows),
         seed=seed,
+        suspect_above=limit,
     )
     if calibrator.curve:
         message = (

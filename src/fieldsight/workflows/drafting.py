@@ -106,8 +106,7 @@ class Drafting:
             "suspect_good",
             "among the good ones, but so odd that they were kept out of the model as defects",
             train.ids(suspects[np.argsort(-detector.scores[suspects])]),
-            "The false-alarm promise assumes that they are. Move them out, or if they are good, fit with "
-            "--trust-good.",
+            "Move them out, or if they are good, fit with --trust-good.",
         )
         seen = self.seen.with_columns(
             score=np.where(detector.fair, detector.scores, np.nan), novelty=detector.novelty

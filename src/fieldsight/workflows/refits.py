@@ -123,13 +123,20 @@ class DetectorRefits:
         trusting = SUSPECT_ABOVE not in card.training.choices
         detector = fit_detector(replace(self._job, train=train), good, card.method, trust_good=trusting)
         folds = labelled(card, card.classes, train.dataset.frame, detector.scores, detector.novelty)
-        # As in a fit, a defect among the good images must not lift the threshold.
+        # As in a fit, a defect among the good images must not bend the curve.
         scores = np.where(
             good, np.minimum(detector.scores, detector.suspect_above or np.inf), detector.scores
         )
         calibrator, goal = fit_curve(scores, ~good), _within_reach(card.policy.goal, folds)
-        evidence = calibrated(replace(folds, score=scores).take(np.flatnonzero(detector.fair)), calibrator)
-        policy = choose_score_policy(evidence, goal, calibrator, held_out=0, seed=self._job.seed)[0]
+        evidence = calibrated(folds.take(np.flatnonzero(detector.fair)), calibrator)
+        policy = choose_score_policy(
+            evidence,
+            goal,
+            calibrator,
+            held_out=0,
+            seed=self._job.seed,
+            suspect_above=detector.suspect_above or np.inf,
+        )[0]
         refitted = replace(card, preprocess=detector.preprocess, calibrator=calibrator, policy=policy)
         return Model(refitted, detector.graph), folds
 
