@@ -1,4 +1,4 @@
-"""What earlier releases stored. Each folder of `stored` was written by the release that began its format."""
+"""What earlier releases stored. Each folder of `stored` was written by a release of its format."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ import fieldsight
 )
 def stored(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    return request.param.name
 
 
 def test_a_stored_model_decides_as_it_did(stored):
@@ -30,6 +31,7 @@ def test_a_stored_project_keeps_its_split_and_ledger_and_can_be_worked_on(stored
         1,
         ["look", "promotion"],
     )
+    assert (before.decisions, sum(before.reviews.values())) == ((0, 0) if stored == "format-1" else (3, 3))
     assert fieldsight.test(project="project").looks == 2
     assert fieldsight.recalibrate(project="project").validation.goal.catch == 0.5
     assert fieldsight.fit(project="project").splits == before.splits
