@@ -152,6 +152,16 @@ def test_a_network_that_favours_rare_classes_is_set_back_to_their_prevalence():
     )
 
 
+def test_no_label_of_the_hold_out_shapes_its_own_evidence():
+    rng, folds = np.random.default_rng(0), np.arange(90) % 3
+    labels, (frozen, network) = rng.integers(2, size=90), rng.normal(size=(2, 90, 2))
+    first, second = (
+        blend.Yardstick(given, np.array([0.5, 0.5])).cross_fitted(frozen, network, folds)
+        for given in (labels, np.where(folds == 0, 0, labels))
+    )
+    assert (first == second).all(axis=1).tolist() == (folds == 0).tolist()
+
+
 def test_advice_names_the_class_whose_variety_is_not_yet_covered():
     rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 150, 60])
     kinds_of = np.concatenate([np.zeros(150, int), np.ones(150, int), 2 + np.arange(60) % 25])

@@ -77,3 +77,15 @@ class Yardstick:
         return min(
             ((blend, self.loss(blend(frozen, network))) for blend in blends), key=lambda found: found[1]
         )
+
+    def cross_fitted(self, frozen: Floats, network: Floats, folds: Ints) -> Floats:
+        """Each fold's logits under the blend that the other folds pick, so that none helped to pick its
+        own.
+        """
+        logits = np.full(frozen.shape, np.nan)
+        for fold in np.unique(folds):
+            if (others := folds != fold).any():
+                rest = Yardstick(self.labels[others], self.shares)
+                blend = rest.best_blend(frozen[others], network[others])[0]
+                logits[~others] = blend(frozen[~others], network[~others])
+        return logits

@@ -104,7 +104,8 @@ def climb(job: Job, network: Network, depth: Depth) -> tuple[Network, Classifier
             tuned = tune(job, standing, examples, yardstick, key, depth.deadline)
 
     network, classifier = _joined(standing, tuned, held_out)
-    loss, default = (yardstick.loss(found.fold_logits[held_out]) for found in (classifier, first.classifier))
+    frozen, default = (yardstick.loss(found.classifier.fold_logits[held_out]) for found in (standing, first))
+    loss = frozen if tuned.loss is None else tuned.loss
     rungs = [*story.rungs, *tuned.rungs]
     if default < loss:
         rungs.append(Rung("back to the default fit", "hold-out", loss, default, True, 0))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fieldsight.arrays import Floats, Ints
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, needing
 from fieldsight.findings import Finding
 from fieldsight.graphs.quantise import quantised
 from fieldsight.images.preprocess import Preprocess, resize
@@ -16,11 +16,13 @@ from fieldsight.methods.blend import Yardstick
 from fieldsight.methods.cheap_steps import Standing
 from fieldsight.methods.frozen import LARGER
 from fieldsight.methods.job import Job
+from fieldsight.methods.kernel_head import FOLDS
 from fieldsight.methods.teacher import Lessons, teacher_logits
-from fieldsight.nets.catalogue import DEFAULT_BACKBONE, needing
+from fieldsight.nets.catalogue import DEFAULT_BACKBONE
 from fieldsight.parallel import map_ordered
 from fieldsight.report.thumbnails import data_url, jpeg
 from fieldsight.runtime.session import Session
+from fieldsight.stats.stratify import group_folds
 from fieldsight.training.examples import COPIES, UNLABELLED, Examples
 from fieldsight.training.story import Point, Rung
 
@@ -39,7 +41,8 @@ class Tuned:
     curve: list[Point]
     backbone: str = ""
     graph: bytes | None = None  # the blend; None where no stage did better
-    logits: Floats | None = None  # its, on the hold-out
+    loss: float | None = None  # its, on the hold-out
+    logits: Floats | None = None  # there too, cross-fitted
     share: float = 0
 
 
@@ -143,11 +146,13 @@ def tune(
     blend, loss = yardstick.best_blend(frozen, logits)
     if not loss < yardstick.loss(frozen):  # rounding to int8 can undo the gain
         return replace(tuned, rungs=[replace(rung, kept=False) for rung in rungs])
+    folds = group_folds(yardstick.labels, job.train.dataset.groups[examples.held_out], FOLDS, job.seed)
     return replace(
         tuned,
         backbone=backbone,
         graph=blend.graph(standing.classifier.graph, graph),
-        logits=blend(frozen, logits),
+        loss=loss,
+        logits=yardstick.cross_fitted(frozen, logits, folds),
         share=blend.share,
     )
 
