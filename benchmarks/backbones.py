@@ -35,7 +35,7 @@ def logits(session: Session, preprocess: Preprocess, paths: list[str]) -> object
 
 training = {
     name: take_in(
-        None, Source(table, root), Settings(Grouping((group,) if group else ())), 0
+        None, Source(str(table), str(root)), Settings(Grouping((group,) if group else ())), 0
     ).state.dataset.part(TRAIN)
     for name, (table, root, group) in SETS.items()
 }

@@ -35,7 +35,7 @@ HEAD, TAIL, _ = loop.STAGES
 
 def compare(name: str, seed: int, scratch: Path) -> None:
     table, root, group = SETS[name]
-    intake = take_in(None, Source(table, root), Settings(Grouping((group,) if group else ())), seed)
+    intake = take_in(None, Source(str(table), str(root)), Settings(Grouping((group,) if group else ())), seed)
     job = Job(intake.images.keep(intake.state.dataset.is_in(TRAIN)), scratch, 120, seed)
     labels = job.train.dataset.labels()
     held_out = hold_out(job, np.ones(len(labels.codes), bool))

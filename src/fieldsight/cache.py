@@ -1,15 +1,20 @@
 """Computed bytes by key. A cache that is missing, damaged or read-only costs time, never a result."""
 
+import hashlib
+import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from fieldsight.parallel import batched
+import platformdirs
+
+from fieldsight.storage import remove
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB)"
-ROWS_PER_COMMIT = 256
+ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 class Cache:
@@ -41,19 +46,32 @@ class Cache:
                 self._file.unlink()
 
     def write(self, entries: Iterable[tuple[str, bytes]]) -> None:
-        """Consume all entries, committing as it goes so that a stopped run keeps its work."""
-        for batch in batched(entries, ROWS_PER_COMMIT):
-            if self._file is None:
-                continue
+        rows = [] if self._file is None else [(key, _checksum(key, value), value) for key, value in entries]
+        if self._file and rows:
             with suppress(OSError, sqlite3.Error):
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with closing(sqlite3.connect(self._file)) as database, database:
                     database.execute("PRAGMA synchronous = OFF")
                     database.execute(SCHEMA)
-                    database.executemany(
-                        "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)",
-                        [(key, _checksum(key, value), value) for key, value in batch],
-                    )
+                    database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("FIELDSIGHT_CACHE") or platformdirs.user_cache_path("fieldsight"))
+
+
+@contextmanager
+def until_finished(*job: object) -> Iterator[Path]:
+    """A folder for caches that goes once the job has run to its end, so that only a stopped job finds it."""
+    jobs = user_cache() / "unfinished"
+    with suppress(OSError):
+        jobs.mkdir(0o700, parents=True, exist_ok=True)
+        for other in jobs.iterdir():
+            if time.time() - other.stat().st_mtime > ABANDONED_SECONDS:
+                remove(other)
+    folder = jobs / hashlib.sha256(ascii(job).encode()).hexdigest()[:16]
+    yield folder
+    remove(folder)
 
 
 def _checksum(key: str, value: bytes) -> int:

@@ -1,6 +1,7 @@
 """The exceptions that fieldsight raises. Each message says what happened, where, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FieldsightError(Exception):
@@ -20,3 +21,15 @@ def check_keywords(given: Iterable[str], known: type) -> None:
 def check_seed(seed: int) -> None:
     if seed < 0:
         raise FieldsightError(f"--seed takes a whole number from 0, not {seed}.")
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise FieldsightError(
+            f"This needs the {extra} extra ({error}). In a checkout of fieldsight, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

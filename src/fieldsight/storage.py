@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fieldsight.errors import FieldsightError, UnreadableImageError
-
-StrPath = str | os.PathLike[str]
+from fieldsight.errors import FieldsightError
+from fieldsight.paths import StrPath
+from fieldsight.stores import is_url
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -46,41 +46,15 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def absolute(path: StrPath) -> Path:
-    """An absolute path that keeps symbolic links, whose names may be the labels."""
-    return Path(os.path.abspath(path))  # noqa: PTH100
-
-
-def relative(path: StrPath, start: StrPath) -> str:
-    """The way from `start` to `path`; Windows has none between drives."""
-    if absolute(path).drive != absolute(start).drive:
-        return absolute(path).as_posix()
-    return os.path.relpath(path, start).replace(os.sep, "/")
-
-
-def printable(path: StrPath) -> str:
-    """A file's name as valid text, even if its bytes are not UTF-8."""
-    return os.fsencode(path).decode("utf-8", "backslashreplace")
-
-
-def shown(path: StrPath) -> str:
-    """A path that opens from the working directory: relative if it lies within, else absolute."""
-    whole, here = os.path.abspath(path), os.path.join(Path.cwd(), "")  # noqa: PTH100, PTH118
-    return printable(whole.removeprefix(here))
-
-
-@contextmanager
-def naming(image: StrPath) -> Iterator[None]:
-    """Where an image that cannot be read ends the command, the message says which."""
-    try:
-        yield
-    except UnreadableImageError as error:
-        raise FieldsightError(f"{shown(image)}: {error}.") from error
+def on_this_machine(path: StrPath, option: str) -> Path:
+    if is_url(path):
+        raise FieldsightError(f"{option} {path}: object stores are only read. Give a path on this machine.")
+    return Path(path)
 
 
 def output_file(path: StrPath, suffixes: Sequence[str], option: str, inputs: Sequence[object] = ()) -> Path:
     """A place to write that cannot be one of the user's images or input tables."""
-    file = Path(path)
+    file = on_this_machine(path, option)
     if file.suffix.lower() not in suffixes or file.is_dir():
         raise FieldsightError(f"{option} {path}: give a file whose name ends in {' or '.join(suffixes)}.")
     for given in inputs:

@@ -9,7 +9,7 @@ from fieldsight.dataset.reading import Source, read_source
 
 
 def read(location, **options):
-    return read_source(Source(Path(location).absolute(), **options), None, 120)
+    return read_source(Source(str(Path(location).absolute()), **options), None, 120)
 
 
 def tree(*names):
@@ -73,7 +73,7 @@ def test_real_layouts():
 def test_a_table_with_backslashes_a_root_and_its_own_column_names():
     tree("pictures/불량/pièce 01.png")
     Path("t.csv").write_text("File;Kind;Site\n불량\\pièce 01.png;007;north\n", encoding="utf-8")
-    images = read("t.csv", root=Path("pictures"), column={"path": "file", "label": "kind"})
+    images = read("t.csv", root="pictures", column={"path": "file", "label": "kind"})
     assert columns(images, "id", "label", "metadata:Site") == [("불량/pièce 01.png", "007", "north")]
 
 

@@ -46,8 +46,8 @@ def class_balance(dataset: Dataset) -> tuple[dict[str, int], list[Finding]]:
         return counts, []
     message = (
         f'"{largest}" has {counts[largest]:,} images and "{smallest}" has {counts[smallest]:,}. '
-        "Always answering "
-        f'"{largest}" is right {counts[largest] / len(dataset):.0%} of the time, so judge by macro recall.'
+        f'Always answering "{largest}" is right {counts[largest] / len(dataset):.0%} of the time, so judge '
+        "by macro recall."
     )
     return counts, [Finding("imbalance", message)]
 
@@ -107,9 +107,8 @@ def shortcuts(images: Surveyed, seed: int) -> tuple[list[Shortcut], list[Finding
         Finding(
             "shortcut",
             f"The {shortcut.cue} alone predicts the label, with macro recall {shortcut.macro_recall} where "
-            "guessing among "
-            f"{counted(classes, 'class')} gives {shortcut.chance:.2f}. A model may learn that instead. Vary "
-            "it within each class.",
+            f"guessing among {counted(classes, 'class')} gives {shortcut.chance:.2f}. A model may learn "
+            "that instead. Vary it within each class.",
         )
         for shortcut in found
     ]

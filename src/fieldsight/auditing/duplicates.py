@@ -8,8 +8,8 @@ import polars as pl
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.dataset.grouping import Ties
 from fieldsight.findings import Finding, counted, some_of
+from fieldsight.paths import shown
 from fieldsight.stats.components import components
-from fieldsight.storage import shown
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from fieldsight.dataset.dataset import Dataset
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted
 from fieldsight.names import name_key
+from fieldsight.paths import shown
 from fieldsight.stats.components import components, links_within
 from fieldsight.stats.estimates import Estimate
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
 from fieldsight.stats.shares import share
-from fieldsight.storage import shown
 from fieldsight.tables.grouping import group_codes
 from fieldsight.tables.read import TableSource, read_table
 from fieldsight.tables.write import write_table
@@ -60,7 +60,6 @@ def estimate_noise(answers: TableSource, seed: int) -> tuple[Noise, list[Finding
     rate = share(Resampler(components(len(wrong), links), DEFAULT_RESAMPLES, seed), wrong).estimate
     message = (
         f"{int(wrong.sum()):,} of {counted(len(wrong), 'reviewed label')} are wrong. If they were drawn at "
-        "random, "
-        f"the share of wrong labels in the whole set is {rate}."
+        f"random, the share of wrong labels in the whole set is {rate}."
     )
     return Noise(len(wrong), int(wrong.sum()), rate), [Finding("label_noise", message)]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fieldsight.arrays import Bools, Floats
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.findings import Finding, about_images
-from fieldsight.storage import shown
+from fieldsight.paths import shown
 
 DESCRIPTIONS = {
     "blank": "blank",

@@ -9,6 +9,7 @@ from fieldsight.errors import FieldsightError
 # The workflows' defaults again: importing theirs would load NumPy for --help.
 PROJECT = "fieldsight-project"
 RESAMPLES = 1000
+EXAMPLES = {"--column": "label=true_label", "--cost": "crack:good=10", "--metadata": "camera=left"}
 
 
 def _text(help_: str, metavar: str, *flags: str) -> Any:
@@ -23,6 +24,9 @@ Project = Annotated[str, Option(help="The project folder.", metavar="DIR")]
 Model = Annotated[str | None, _text("A model's id or folder.", "ID_OR_FOLDER")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Seed = Annotated[int, Option(metavar="N", help="Seeds every random choice.")]
+Ray = Annotated[
+    str | None, _text("Spread the work on images over a Ray cluster; local starts one.", "ADDRESS")
+]
 Output = Annotated[
     str | None, _text("A .csv, .tsv, .xlsx, .parquet or .jsonl file.", "FILE", "--output", "-o")
 ]
@@ -62,8 +66,8 @@ AutoAccuracy = Annotated[float | None, _text("Goal: automatic decisions are at l
 def api_values(given: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, with NAME=VALUE lists as dicts."""
     values = {name: value for name, value in given.items() if value is not None and value not in ((), [])}
-    if "column" in values:
-        values["column"] = dict(_pair("--column", entry, entry.partition("=")) for entry in values["column"])
+    for name in {"column", "metadata"} & values.keys():
+        values[name] = dict(_pair(f"--{name}", entry, entry.partition("=")) for entry in values[name])
     if len(prevalence := values.get("prevalence", ())) == 1 and "=" not in prevalence[0]:
         values["prevalence"] = _number("--prevalence", prevalence[0])
     for name in ("recall", "cost", "prevalence"):
@@ -74,8 +78,8 @@ def api_values(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pair(option: str, entry: str, parts: tuple[str, str, str]) -> tuple[str, str]:
-    if not all(parts):
-        example = {"--column": "label=true_label", "--cost": "crack:good=10"}.get(option, "crack=0.9")
+    if not all(parts[: 2 if option == "--metadata" else 3]):
+        example = EXAMPLES.get(option, "crack=0.9")
         raise FieldsightError(f'{option} takes NAME=VALUE, such as {example}, not "{entry}".')
     return parts[0].strip(), parts[2].strip()
 

@@ -3,14 +3,16 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 import typer
 
 import fieldsight
+from fieldsight.cli.declaring import EVERY
 from fieldsight.cli.options import api_values
 from fieldsight.errors import FieldsightError
 from fieldsight.progress import listener
@@ -24,10 +26,10 @@ LOG_EVERY_SECONDS = 5.0
 def run(context: typer.Context, *unused: str) -> None:
     """Call the command's function with its parameters, less the unused ones, and show the result."""
     name = str(context.info_name)
-    given = {key: value for key, value in context.params.items() if key not in ("json", *unused)}
     with guarded():
         with showing_progress():
-            result = getattr(fieldsight, name)(**api_values(given))
+            function = getattr(fieldsight, name)
+            result = function(**arguments_for(function, context, *unused))
         if context.params["json"]:
             print_json(list(result) if name == "split" else result)
         topic = context.command.callback.__module__.rpartition(".")[2]
@@ -37,6 +39,12 @@ def run(context: typer.Context, *unused: str) -> None:
     kinds = {finding.kind for finding in getattr(result, "findings", ())}
     if (goal is not None and not goal.achieved) or kinds & UNMET or getattr(result, "fell_short", False):
         raise typer.Exit(GOAL_MISSED)
+
+
+def arguments_for(function: Callable[..., object], context: typer.Context, *unused: str) -> dict[str, Any]:
+    """Every command takes the options in EVERY, but a function only those that it has a use for."""
+    passed_over = {*unused, *EVERY.keys() - signature(function).parameters.keys()}
+    return api_values({name: value for name, value in context.params.items() if name not in passed_over})
 
 
 def print_json(value: object, end: str = "\n") -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from fieldsight.cli.running import plain, print_json, showing_progress
+from fieldsight.cluster import spreading
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import counted
 from fieldsight.images.formats import MAX_MEGAPIXELS
@@ -23,14 +24,16 @@ from fieldsight.workflows.predict import FieldOptions, start_predicting
 NAMED_UNREADABLE = 20
 
 
+@spreading
 def stream_decisions(
     paths: list[str],
     project: str,
-    model: str | None,
-    output: str | None,
-    max_megapixels: float | None,
     *,
     as_json: bool,
+    model: str | None = None,
+    output: str | None = None,
+    max_megapixels: float = MAX_MEGAPIXELS,
+    ray: str | None = None,
     **options: Unpack[FieldOptions],
 ) -> None:
     following = options.get("follow")
@@ -39,7 +42,7 @@ def stream_decisions(
         options["stop"] = stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-    loaded, batches = start_predicting(paths, project, model, max_megapixels or MAX_MEGAPIXELS, **options)
+    loaded, batches = start_predicting(list(paths), project, model, max_megapixels, **options)
     if following:
         print(plain(f"Model {loaded.id} follows {', '.join(paths)}. Ctrl-C stops it."), file=sys.stderr)
     reasons: Counter[str] = Counter()

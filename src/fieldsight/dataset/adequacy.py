@@ -58,9 +58,8 @@ def group_findings(dataset: Dataset, ties: Ties) -> list[Finding]:
     sizes = sizes[sizes > 1]
     message = (
         f"{counted(int(sizes.sum()), 'image')} are copies or repeated shots, and fall into "
-        f"{counted(len(sizes), 'group')} "
-        f"of up to {sizes.max()}. Groups stay whole, so that no figure is measured on a twin of a training "
-        "image."
+        f"{counted(len(sizes), 'group')} of up to {sizes.max()}. Groups stay whole, so that no figure is "
+        "measured on a twin of a training image."
     )
     return [Finding("groups_inferred", message)]
 
@@ -83,8 +82,7 @@ def _cause(dataset: Dataset, ties: Ties, grouping: Grouping) -> str:
     if every < exact:
         return (
             f"The {rows:,} images look like copies or repeated shots, and form only "
-            f"{counted(every, 'group')}. "
-            f"{need} If they are different objects, pass --no-infer-groups."
+            f"{counted(every, 'group')}. {need} If they are different objects, pass --no-infer-groups."
         )
     copies = " Many files are identical." if exact < stated else ""
     return f"There are only {counted(rows, 'image')} in {counted(every, 'group')}.{copies} {need} Add images."

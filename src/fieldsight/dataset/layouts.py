@@ -1,8 +1,7 @@
 """What a folder's layout or a table says about its images."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, TRAIN, VALIDATION, 
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, about_images
 from fieldsight.names import NORMAL_NAMES, name_key
-from fieldsight.storage import absolute
+from fieldsight.paths import file_versions, is_folder, joined, located, parent
 from fieldsight.tables.categories import categorise
 from fieldsight.tables.read import read_table
 from fieldsight.tables.table import Table, as_text
@@ -23,7 +22,7 @@ SPLIT_NAMES = {
 }
 
 
-def label_by_folders(folder: Path, images: Dataset) -> tuple[Dataset, list[Finding]]:
+def label_by_folders(top: str, images: Dataset) -> tuple[Dataset, list[Finding]]:
     """Take split, label and the `folder` column from each image's place. Masks are gone by now."""
     places = [PurePosixPath(name).parts[:-1] for name in images["name"]]
     tops = {name_key(place[0]) for place in places if place}
@@ -34,9 +33,9 @@ def label_by_folders(folder: Path, images: Dataset) -> tuple[Dataset, list[Findi
     )
     splits = [SPLIT_NAMES.get(name_key(place[0])) if has_splits and place else None for place in places]
     below = [place[1:] if split else place for place, split in zip(places, splits, strict=True)]
-    named_good = name_key(folder.name) in NORMAL_NAMES
+    named_good = name_key(top) in NORMAL_NAMES
     if named_good or not any(below):
-        labels: list[str | None] = [folder.name if named_good else NORMAL_NAMES[0]] * len(places)
+        labels: list[str | None] = [top if named_good else NORMAL_NAMES[0]] * len(places)
     else:
         labels = [
             place[0] if place and (split or not has_splits) else None
@@ -55,10 +54,10 @@ def label_by_folders(folder: Path, images: Dataset) -> tuple[Dataset, list[Findi
     return labelled, about_images("unlabelled", "outside any class folder", unlabelled, advice)
 
 
-def list_table(file: Path, root: Path | None, column: Mapping[str, str]) -> tuple[Dataset, list[Finding]]:
+def list_table(file: str, root: str | None, column: Mapping[str, str]) -> tuple[Dataset, list[Finding]]:
     table = read_table(file, expected=("path", "label"), column=column)
-    start = absolute(root or file.parent)
-    if not start.is_dir():
+    start = located(root or parent(located(file)))
+    if not is_folder(start):
         raise FieldsightError(
             f"--root {root} is not a folder. Give the folder where the table's paths start."
         )
@@ -93,9 +92,10 @@ def _typed_paths(table: Table, name: str) -> pl.Series:
     return table.text(name).str.replace_all("\\", "/", literal=True).str.strip_prefix("./")
 
 
-def _existing(table: Table, names: pl.Series, start: Path) -> list[str | None]:
-    paths = [name and os.path.normpath(os.path.join(start, name)) for name in names]  # noqa: PTH118
-    missing = np.array([path is not None and not os.path.isfile(path) for path in paths])  # noqa: PTH113
+def _existing(table: Table, names: pl.Series, start: str) -> list[str | None]:
+    paths = [name and joined(start, name) for name in names]
+    version = file_versions()
+    missing = np.array([path is not None and not version(path) for path in paths])
     if missing.any():
         name = names[int(missing.argmax())]
         table.refuse(missing, f'no file "{name}". Paths start at {start}; --root changes that.')

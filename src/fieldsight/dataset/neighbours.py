@@ -54,7 +54,7 @@ def find_candidates(outlines: Floats, descriptors: Floats, also: Ints) -> Candid
         return _best_of_pool(outlines, uncropped, rows, _nearest(even, odd, rows, len(outlines)))
 
     unmoved = np.tile(np.eye(2, 3, dtype=np.float32), (len(also), 1, 1))
-    found = [Candidates(also, unmoved), *map_ordered(search, range(0, len(outlines), block))]
+    found = [Candidates(also, unmoved), *map_ordered(search, range(0, len(outlines), block), spread=True)]
     pairs, warps = np.concatenate([part.pairs for part in found]), np.concatenate([p.warps for p in found])
     # Of a pair found from both ends, keep the guess that cuts more: the other end cannot guess a crop.
     order = np.argsort(np.abs(warps[:, 0, 0] * warps[:, 1, 1]), kind="stable")

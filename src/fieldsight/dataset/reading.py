@@ -19,7 +19,7 @@ from fieldsight.findings import Finding, counted, some_of
 from fieldsight.images.formats import image_files
 from fieldsight.images.survey import Survey, survey
 from fieldsight.names import name_key
-from fieldsight.storage import absolute, printable, shown
+from fieldsight.paths import exists, is_folder, located, printable, shown
 from fieldsight.tables.categories import MISSING, positions
 
 DEFECT_NAMES = ("defect", "defects", "defective", "bad", "ng", "nok", "anomaly", "anomalies", "anomalous")
@@ -29,9 +29,13 @@ DEFECT_NAMES = ("defect", "defects", "defective", "bad", "ng", "nok", "anomaly",
 class Source:
     """One DATA, with the options that it takes to read it."""
 
-    location: Path
-    root: Path | None = None
+    location: str  # as `paths.located` gives it
+    root: str | None = None
     column: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return Path(self.location).name
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class Surveyed:
             else Surveyed(self.dataset.take(rows), self.records[rows], self.unreadable, self.findings)
         )
 
+    def forget_signatures(self) -> None:
+        """They serve only to find groups, and are most of what an image costs in memory."""
+        self.records["signature"] = b""
+
     def all_findings(self) -> list[Finding]:
         if not self.unreadable:
             return self.findings
@@ -65,11 +73,11 @@ class Surveyed:
 
 
 def read_source(source: Source, cache: Path | None, max_megapixels: float) -> Surveyed:
-    if source.location.is_dir():
-        return _read_folder(absolute(source.location), cache, max_megapixels)
-    if not source.location.exists():
+    if is_folder(source.location):
+        return _read_folder(located(source.location), cache, max_megapixels)
+    if not exists(source.location):
         raise FieldsightError(f"There is no folder or table {shown(source.location)}. Check the path.")
-    listed, findings = list_table(Path(shown(source.location)), source.root, source.column)
+    listed, findings = list_table(shown(source.location), source.root, source.column)
     return _readable(listed, survey(listed["path"], cache, max_megapixels), findings)
 
 
@@ -82,9 +90,9 @@ def combine(parts: Sequence[Surveyed], sources: Sequence[Source]) -> Surveyed:
     """All sources as one set, with one spelling for each label. A file that two of them list counts once."""
     datasets, prefixes = list[Dataset](), set[str]()
     for number, (part, source) in enumerate(zip(parts, sources, strict=True)):
-        prefix = f"{source.location.name}/" if number else ""
+        prefix = f"{source.name}/" if number else ""
         if prefix in prefixes or any(d.frame["id"].str.starts_with(prefix).any() for d in datasets):
-            prefix = f"{source.location.name}~{number}/"
+            prefix = f"{source.name}~{number}/"
         prefixes.add(prefix)
         datasets.append(
             part.dataset.with_columns(
@@ -102,8 +110,8 @@ def combine(parts: Sequence[Surveyed], sources: Sequence[Source]) -> Surveyed:
     return whole.keep(dataset.frame["path"].is_first_distinct().to_numpy())
 
 
-def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Surveyed:
-    found = list(image_files(str(folder)))
+def _read_folder(folder: str, cache: Path | None, max_megapixels: float) -> Surveyed:
+    found = list(image_files(folder))
     if not found:
         raise FieldsightError(
             f"There are no images under {shown(folder)}. Give a folder with a subfolder per class."
@@ -112,7 +120,7 @@ def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Sur
     misnamed = [
         Unreadable(shown(p), "its name is not UTF-8 text; rename it") for p in found if printable(p) != p
     ]
-    names = [path[len(str(folder)) :].lstrip(os.sep).replace(os.sep, "/") for path in paths]
+    names = [path[len(folder) :].replace(os.sep, "/").lstrip("/") for path in paths]
     surveyed = survey(paths, cache, max_megapixels)
     masks = find_masks(names, surveyed.records["flatness"])
     mask_of = {image: paths[mask] for mask, image in masks.items()}
@@ -120,7 +128,7 @@ def _read_folder(folder: Path, cache: Path | None, max_megapixels: float) -> Sur
     files = Dataset.of(
         {"id": names, "name": names, "path": paths, "mask": [mask_of.get(r) for r in range(len(paths))]}, {}
     )
-    images, findings = label_by_folders(folder, files.take(rows))
+    images, findings = label_by_folders(Path(folder).name, files.take(rows))
     if masks:
         message = (
             f"{counted(len(masks), 'file')} taken as masks, not images: "
@@ -144,16 +152,15 @@ def _readable(listed: Dataset, surveyed: Survey, findings: list[Finding]) -> Sur
 
 def among_classes(images: Surveyed, source: Source, classes: Sequence[str], normal: str | None) -> Surveyed:
     """Beside known classes, a flat folder holds the class or defects of its name, or else good parts."""
-    if not source.location.is_dir() or any("/" in name for name in images.dataset["name"]):
+    if not is_folder(source.location) or any("/" in name for name in images.dataset["name"]):
         return images
-    at = positions([source.location.name], classes)[0]
-    is_defects = name_key(source.location.name) in DEFECT_NAMES
-    label = classes[at] if at != MISSING else source.location.name if is_defects else normal
+    at = positions([source.name], classes)[0]
+    is_defects = name_key(source.name) in DEFECT_NAMES
+    label = classes[at] if at != MISSING else source.name if is_defects else normal
     if label is None:
         raise FieldsightError(
             f"{shown(source.location)} has no class folders, and there is no good class to take it for. "
-            "Move its "
-            f"images into a subfolder named after their class: {some_of(classes, 8)}."
+            f"Move its images into a subfolder named after their class: {some_of(classes, 8)}."
         )
     finding = Finding(
         "flat_folder", f'{shown(source.location)} has no class folders, so all of it is taken as "{label}".'

@@ -19,8 +19,7 @@ def explain(promise: Promise, policy: Policy) -> list[Finding]:
     if promise.kind == "review" and promise.target and not promise.threshold:
         message = (
             f"{groups} are too few to set a threshold and still show that {asked}, so no image goes to "
-            "review as "
-            f"uncertain. It takes {trials_needed(1 - promise.target):,} groups."
+            f"review as uncertain. It takes {trials_needed(1 - promise.target):,} groups."
         )
         findings.append(Finding("too_little_evidence", message))
     if promise.certified:

@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from fieldsight.errors import FieldsightError, check_keywords
 
+FINEST_SHARE = 1e-12
 PromiseKind = Literal["recall", "catch", "false_alarms", "review", "auto_accuracy"]
 
 
@@ -91,7 +92,7 @@ def parse_goal(options: GoalOptions) -> Goal:
 
 
 def check_share(share: float, option: str) -> float:
-    if not 0 < share < 1:
+    if not FINEST_SHARE <= share <= 1 - FINEST_SHARE:
         raise FieldsightError(
             f"{option} takes a share above 0 and below 1, such as 0.95, not {share:g}. "
             "No finite sample can certify never or always."

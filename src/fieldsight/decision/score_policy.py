@@ -71,31 +71,13 @@ def choose_score_policy(
     policy = choose_policy(rows, classes_only, held_out=held_out, seed=seed)[0]
     if not policy.costs:  # what no promise claims as good is flagged
         policy = replace(policy, otherwise=Rule(DEFECT, False, EVERYTHING))
-    threshold = _lowest_flagged(policy, calibrator)
-    capped = by_default and threshold > suspect_above
-    threshold = suspect_above if capped else threshold
-    typical, high = np.quantile(rows.score[good], (0.5, 0.8413))
-    reach = BAND * float(high - typical)
-    evidence = Evidence(rows, held_out, seed)
-    promises = [
-        replace(promise, threshold=threshold, stated=not (by_default and promise.kind == "false_alarms"))
-        for promise in policy.promises
-    ]
-    findings = [
-        finding
-        for promise in policy.promises
-        if not (capped and promise.kind == "false_alarms")
-        for finding in explain(promise, policy)
-    ]
-    if capped:
-        promises[-1] = _false_alarms_shown(promises[-1], evidence, threshold)
-        message = (
-            f"Some good images may be defects, so the threshold stays below them. Counting them as good, "
-            f"{promises[-1].claim(promises[-1].bound)}. Move them out and fit again, or state --false-alarms."
-        )
-        findings.append(Finding("threshold_below_suspects", message))
+    evidence, wanted = Evidence(rows, held_out, seed), _lowest_flagged(policy, calibrator)
+    threshold = min(wanted, suspect_above) if by_default else wanted
+    promises, findings = _promises_at(policy, evidence, threshold, by_default, capped=threshold < wanted)
     if not good.all() and goal.catch is None and rows.classes[DEFECT] not in goal.recall:
         promises += _recall_shown(evidence, threshold)
+    typical, high = np.quantile(rows.score[good], (0.5, 0.8413))
+    reach = BAND * float(high - typical)
     policy = replace(
         policy,
         rules=(Rule(DEFECT, False, threshold),),
@@ -109,10 +91,29 @@ def choose_score_policy(
         policy = with_auto_accuracy(replace(policy, near=None), evidence, goal.auto_accuracy)
     if goal.review is not None:
         policy = _with_budget(policy, evidence, goal.review, threshold)
-    return policy, [
-        *findings,
-        *(finding for promise in policy.promises[len(promises) :] for finding in explain(promise, policy)),
-    ]
+    for promise in policy.promises[len(promises) :]:
+        findings += explain(promise, policy)
+    return policy, findings
+
+
+def _promises_at(
+    policy: Policy, evidence: Evidence, threshold: float, by_default: bool, *, capped: bool
+) -> tuple[list[Promise], list[Finding]]:
+    promises, findings = [], []
+    for promise in policy.promises:
+        about_alarms = promise.kind == "false_alarms"
+        kept = replace(promise, threshold=threshold, stated=not (by_default and about_alarms))
+        if capped and about_alarms:
+            kept = _false_alarms_shown(kept, evidence, threshold)
+            message = (
+                "Some good images may be defects, so the threshold stays below them. Counting them as good, "
+                f"{kept.claim(kept.bound)}. Move them out and fit again, or state --false-alarms."
+            )
+            findings.append(Finding("threshold_below_suspects", message))
+        else:
+            findings += explain(promise, policy)
+        promises.append(kept)
+    return promises, findings
 
 
 def _lowest_flagged(policy: Policy, calibrator: Calibrator) -> float:

@@ -1,6 +1,6 @@
 """What normal looks like: observations of the held-out images on which a model was calibrated."""
 
-import zipfile
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fieldsight.arrays import Bools, Ints
 from fieldsight.drift.observations import Observations, is_usable, squared_distances
 from fieldsight.names import name_key
-from fieldsight.runtime.card import Card, damaged
+from fieldsight.runtime.card import Card
+from fieldsight.runtime.folder import parsing, read_stored
 
 if TYPE_CHECKING:
     from fieldsight.dataset.dataset import Dataset
@@ -42,11 +43,8 @@ class Reference:
 
     @classmethod
     def read(cls, file: Path) -> "Reference":
-        try:
-            with np.load(file) as stored:
-                return cls(stored["observations"], stored["groups"], stored["cameras"])
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise damaged(file, "it cannot be read") from error
+        with parsing(file), np.load(io.BytesIO(read_stored(file))) as stored:
+            return cls(stored["observations"], stored["groups"], stored["cameras"])
 
     def write(self, file: Path) -> None:
         np.savez(file, observations=self.observations, groups=self.groups, cameras=self.cameras)

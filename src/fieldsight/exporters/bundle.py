@@ -100,7 +100,7 @@ def _lines(script: Path, paths: Sequence[str]) -> list[str]:
         listed.seek(0)
         command = [sys.executable, "-B", str(script)]
         with subprocess.Popen(
-            command, stdin=listed, stdout=subprocess.PIPE, stderr=errors, text=True
+            command, stdin=listed, stdout=subprocess.PIPE, stderr=errors, encoding="utf-8"
         ) as process:
             lines = list(tracked(process.stdout or (), "Checking the export", len(paths)))
         if process.returncode:

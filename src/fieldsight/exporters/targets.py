@@ -9,9 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fieldsight.errors import FieldsightError
+from fieldsight.errors import FieldsightError, needing
 from fieldsight.graphs.tracing import Array
-from fieldsight.nets.catalogue import needing
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,11 @@
 
 import io
 import os
-import stat
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -18,7 +16,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fieldsight.errors import FieldsightError, UnreadableImageError
-from fieldsight.images.formats import FORMATS, MAX_FILE_BYTES, MAX_MEGAPIXELS
+from fieldsight.images.files import read_file
+from fieldsight.images.formats import FORMATS, MAX_MEGAPIXELS
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -52,18 +51,6 @@ class Picture:
     pixels: NDArray[Any]
     size: tuple[int, int]  # upright width and height, before any reduced decoding
     exif: Image.Exif | None = None
-
-
-def read_file(path: str | os.PathLike[str]) -> bytes:
-    try:
-        status = Path(path).stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise UnreadableImageError("not a file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise UnreadableImageError(f"too large: the limit for a file is {MAX_FILE_BYTES // 2**20:,} MB")
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise UnreadableImageError(str(error.strerror).lower()) from error
 
 
 def decode(
@@ -116,7 +103,7 @@ def _opened(source: bytes | Image.Image, max_megapixels: float) -> Iterator[Imag
         _check_size(image.size, max_megapixels)
         yield image
     except Image.DecompressionBombError as error:
-        raise _too_large(max_megapixels) from error
+        raise too_large(max_megapixels) from error
     except UnidentifiedImageError as error:
         raise UnreadableImageError("not an image in a known format") from error
     except DECODER_ERRORS as error:
@@ -130,12 +117,12 @@ def _is_deep_colour(image: Image.Image) -> bool:
 
 def _check_size(size: tuple[int, int], max_megapixels: float) -> None:
     if size[0] * size[1] > max_megapixels * 1e6:
-        raise _too_large(max_megapixels)
+        raise too_large(max_megapixels)
     if 0 in size:
         raise UnreadableImageError("it has no pixels")
 
 
-def _too_large(max_megapixels: float) -> UnreadableImageError:
+def too_large(max_megapixels: float) -> UnreadableImageError:
     return UnreadableImageError(
         f"too large: over {max_megapixels:g} megapixels; --max-megapixels raises the limit"
     )

@@ -2,11 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,11 @@ from PIL import ExifTags, Image
 from fieldsight.arrays import Bools
 from fieldsight.cache import Cache
 from fieldsight.errors import UnreadableImageError
-from fieldsight.images.decode import DECODER_ERRORS, decode, read_file
+from fieldsight.images.decode import DECODER_ERRORS, decode, too_large
+from fieldsight.images.files import map_cached, read_file
 from fieldsight.images.preprocess import extremes, for_viewing, resize
 from fieldsight.images.signature import SOURCE_SIDE, signature
-from fieldsight.parallel import batched, map_ordered
+from fieldsight.paths import StrPath, file_versions
 from fieldsight.progress import tracked
 
 CACHE_NAME = "survey-1"  # a new name whenever a measurement changes
@@ -57,48 +57,28 @@ class Survey:
 
 
 def survey(paths: Sequence[str], cache_folder: Path | None, max_megapixels: float) -> Survey:
-    cache = Cache(cache_folder, CACHE_NAME)
-    keys = [_file_key(path) for path in paths] if cache_folder else list(paths)
-    records = np.zeros(len(paths), RECORD)
-
-    def keep(row: int, packed: bytes) -> None:
-        records[row] = (*np.frombuffer(packed, MEASURES, 1).item(), packed[MEASURES.itemsize :])
-
-    for row, value in cache.read(keys):
-        keep(row, value)
-    records["hash"][records["size"].prod(axis=1) > max_megapixels * 1e6] = b""
-    missing = np.flatnonzero(records["hash"] == b"").tolist()
-    problems: dict[int, str] = {}
-
-    def measure_file(row: int) -> tuple[int, bytes | None]:
+    def measure(path: StrPath) -> bytes | str:
         try:
-            return row, _measure(read_file(paths[row]), max_megapixels)
+            return _measure(read_file(path), max_megapixels)
         except UnreadableImageError as error:
-            problems[row] = str(error)
-            return row, None
+            return str(error)
 
-    def measured() -> Iterator[tuple[str, bytes]]:
-        tasks = map_ordered(lambda rows: list(map(measure_file, rows)), batched(missing, FILES_PER_TASK))
-        for row, packed in tracked(chain.from_iterable(tasks), "Reading images", len(missing)):
-            if packed is not None:
-                keep(row, packed)
-                yield keys[row], packed
-
-    cache.write(measured())
+    keys = list(map(file_versions(), paths)) if cache_folder else paths
+    measured = map_cached(measure, paths, keys, Cache(cache_folder, CACHE_NAME), FILES_PER_TASK)
+    records, problems = np.zeros(len(paths), RECORD), dict[int, str]()
+    for row, packed in enumerate(tracked(measured, "Reading images", len(paths))):
+        if isinstance(packed, str):
+            problems[row] = packed
+        else:
+            records[row] = (*np.frombuffer(packed, MEASURES, 1).item(), packed[MEASURES.itemsize :])
+    # These were measured under a higher limit.
+    for row in np.flatnonzero(records["size"].prod(axis=1) > max_megapixels * 1e6).tolist():
+        records["hash"][row], problems[row] = b"", str(too_large(max_megapixels))
     return Survey(records, dict(sorted(problems.items())))
 
 
 def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
-
-
-def _file_key(path: str) -> str:
-    """Changes whenever the file does, even if a tool sets its modification time back."""
-    try:
-        status = Path(path).stat()
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}:{path}"
 
 
 def _measure(content: bytes, max_megapixels: float) -> bytes:

@@ -77,7 +77,6 @@ def advice_finding(advice: Sequence[Advice]) -> Finding:
         )
     message = (
         f'Collect "{best.label}" next: {counted(best.groups, "more group")}, as many as it has, would add '
-        "roughly "
-        f"{100 * best.gain:.1f} points of macro recall, the most for each group."
+        f"roughly {100 * best.gain:.1f} points of macro recall, the most for each group."
     )
     return Finding("collect_next", message)

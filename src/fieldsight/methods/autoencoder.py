@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fieldsight.arrays import Floats, Ints
+from fieldsight.errors import needing
 from fieldsight.methods.bank import LENGTH_POWER, TINY
 from fieldsight.methods.building import Builder
 from fieldsight.methods.coreset import Patches, squared_lengths
-from fieldsight.nets.catalogue import needing
 from fieldsight.progress import tracked
 from fieldsight.stats.stratify import group_folds
 

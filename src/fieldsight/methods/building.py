@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fieldsight.runtime.card import Card
+from fieldsight.runtime.card import STAMPED, Card
 
 TEMPERATURE = "temperature"
 
@@ -56,13 +56,7 @@ def stamped(graph: bytes, card: Card) -> bytes:
             tensor.CopyFrom(
                 numpy_helper.from_array(np.array(card.calibrator.temperature, np.float32), TEMPERATURE)
             )
-    described = {
-        "classes": card.classes,
-        "preprocess": asdict(card.preprocess),
-        "calibrator": asdict(card.calibrator),
-        "policy": asdict(card.policy),
-    }
-    properties = {name: json.dumps(value) for name, value in described.items()}
+    properties = {name: json.dumps(value) for name, value in asdict(card).items() if name in STAMPED}
     helper.set_model_props(
         model, {"model": card.id, TEMPERATURE: str(card.calibrator.temperature), **properties}
     )

@@ -36,10 +36,9 @@ def choose_method(
         if len(labels.names) < 2:
             raise FieldsightError(
                 f'Training has one class only, "{labels.names[0]}" ({counted(len(train), "image")}). A '
-                "classifier needs two, "
-                "and with one neither recall nor precision can be measured. Give a subfolder, or a label, "
-                "for each class. "
-                "If these are good parts, --method patchcore fits a detector and measures its false alarms."
+                "classifier needs two, and with one neither recall nor precision can be measured. Give a "
+                "subfolder, or a label, for each class. If these are good parts, --method patchcore fits a "
+                "detector and measures its false alarms."
             )
         return method, name, f"training has {counted(len(labels.names), 'class')} to learn from"
     if name is None:
@@ -80,7 +79,6 @@ def refuse_for_detector(job: Job, others: Mapping[str, object]) -> None:
 def _too_few_good(images: int, groups: int) -> FieldsightError:
     return FieldsightError(
         f"There are too few good images: {images} in {counted(groups, 'group')} outside the test set. A "
-        "detector needs "
-        f"at least 10 different good parts in all, and about {round(trials_needed(0.95) / 0.8)} to certify "
-        "5% false alarms."
+        "detector needs at least 10 different good parts in all, and about "
+        f"{round(trials_needed(0.95) / 0.8)} to certify 5% false alarms."
     )

@@ -11,22 +11,19 @@ from fieldsight.findings import Finding, counted
 from fieldsight.images.preprocess import Preprocess
 from fieldsight.methods.canvas import Canvas, choose_canvas, coarseness_findings
 from fieldsight.methods.coreset import Patches, squared_distances
-from fieldsight.methods.detector_graph import Scale, detector_graph
+from fieldsight.methods.detector_graph import detector_graph
 from fieldsight.methods.job import Job
 from fieldsight.methods.juries import Juries
 from fieldsight.methods.patches import SHRINKS
 from fieldsight.methods.remembered import BANK_FILE, Remembered
 from fieldsight.methods.scorer import Scorer, Setting
+from fieldsight.methods.sifting import Sifting
 from fieldsight.stats.components import one_per_group
 
 AXES_IMAGES, CENTRES = 40, 256
 ENOUGH_GROUPS = 50  # that did not shape the axes; with validation's they certify 5%
 TWIN_IMAGES = 300
 RESCORED = 100  # earlier groups, when a bank is extended
-SUSPECT_SPREADS = 5.0  # above the typical good image's score
-LEAST_SPREAD = 0.065  # four real sets had this or more; a small sample can show far less
-SUSPECT_ROUNDS, RESCORED_SHARE = 3, 0.1
-REFILLING = 60  # images
 
 
 @dataclass(frozen=True)
@@ -87,31 +84,13 @@ def fit_detector(
         juries = None if earlier or trust_good else Juries(scorer.describe, independent, len(hashes), rng)
         scorer.score(scored, juries)
         # Whoever adds a few images of a new kind means them to be learned.
-        found = (
-            juries.accused(good) & (dataset.frame["source"] == 0).to_numpy()
-            if juries
-            else np.zeros_like(good)
-        )
-        for round_ in range(SUSPECT_ROUNDS + 1):
-            evidence = np.where(shaping[:, None], by_twin, scorer.by_view)
-            scale = Scale.of(evidence[good & ~suspects & np.isfinite(evidence[:, 0])])
-            scores, limit = (
-                scale(scorer.by_view),
-                float(np.exp(SUSPECT_SPREADS * max(scale.spread[0], LEAST_SPREAD))),
-            )
-            found = (found | (good & (scores > limit))) & ~suspects
-            if trust_good or round_ == SUSPECT_ROUNDS or not found.any():
-                break
-            # One defect can hide the next, so look again at the oddest images, in a memory without these.
-            suspects |= found
-            scorer.forget(
-                np.flatnonzero(found), rng.permutation(np.flatnonzero(good & ~suspects))[:REFILLING]
-            )
-            oddest = scores >= np.quantile(scores[scored], 1 - RESCORED_SHARE)
-            scorer.score(scored[(oddest | suspects | ~good)[scored]])
-        suspects &= scores > limit  # the others were odd only for the gap that they left
+        accused = juries.accused(good) & (dataset.frame["source"] == 0).to_numpy() if juries else False
+        sifting = Sifting(scorer, good, scored, shaping, by_twin, suspects)
+        if not trust_good:
+            sifting.remove_suspects(accused, rng)
+        suspects = sifting.suspects & (sifting.scores > sifting.limit)  # others were odd only for their gap
         centres = rng.permutation(scored[good[scored] & ~suspects[scored]])[:CENTRES]
-        graph = detector_graph(scorer.network, scorer.memories, scale, scorer.embeddings[centres])
+        graph = detector_graph(scorer.network, scorer.memories, sifting.scale, scorer.embeddings[centres])
 
     distances = squared_distances(scorer.embeddings, scorer.embeddings[centres])
     novelty = np.where(groups[:, None] == groups[centres], np.inf, distances).min(axis=1)
@@ -125,11 +104,11 @@ def fit_detector(
         graph,
         setting.canvas,
         setting.preprocess,
-        np.where(suspects | np.isnan(evidence[:, 0]), scores, scale(evidence)),
-        suspects | np.isfinite(evidence[:, 0]),
+        np.where(suspects | ~sifting.fair, sifting.scores, sifting.scale(sifting.evidence)),
+        suspects | sifting.fair,
         novelty,
         suspects,
-        None if trust_good else limit,
+        None if trust_good else sifting.limit,
         {BANK_FILE: remembered.packed()} if rows else {},
         findings,
     )

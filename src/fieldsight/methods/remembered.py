@@ -1,7 +1,6 @@
 """What a PatchCore model keeps beside its graph: to be extended, and to say where a good patch came from."""
 
 import io
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 from fieldsight.arrays import Floats
 from fieldsight.methods.coreset import Patches
 from fieldsight.methods.patches import SHRINKS
-from fieldsight.runtime.card import damaged
+from fieldsight.runtime.folder import parsing, read_stored
 
 BANK_FILE = "bank.npz"
 
@@ -38,10 +37,8 @@ class Remembered:
 
 def read_remembered(model: Path) -> Remembered | None:
     file = model / BANK_FILE
-    try:
-        return unpacked(file.read_bytes()) if file.exists() else None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise damaged(file, "it cannot be read") from error
+    with parsing(file):
+        return unpacked(read_stored(file)) if file.exists() else None
 
 
 def unpacked(content: bytes) -> Remembered:

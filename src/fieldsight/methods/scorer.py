@@ -18,7 +18,6 @@ from fieldsight.methods.job import Job
 from fieldsight.methods.juries import Juries
 from fieldsight.methods.patches import SHRINKS, fit_axes
 from fieldsight.parallel import map_ordered
-from fieldsight.progress import tracked
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class Setting:
         return replace(self.job.preprocess(self.canvas.width, self.canvas.height), keep_aspect=True)
 
     def axes_from(self, rows: Ints) -> tuple[Floats, ...]:
-        images = map_ordered(partial(training_pixels, self.job, self.preprocess), rows.tolist())
+        read = partial(training_pixels, self.preprocess, self.job.max_megapixels)
+        images = map_ordered(read, self.job.train.dataset.take(rows)["path"])
         return fit_axes(self.canvas.network(), list(images), self.job.seed)
 
 
@@ -61,8 +61,9 @@ class Scorer:
         return [memory.rows for memory in self.memories if isinstance(memory, Bank)]
 
     def score(self, rows: Ints, juries: Juries | None = None) -> None:
-        def score_one(row: int) -> None:
-            views, own = self.describe(row), np.flatnonzero(self._groups == self._groups[row])
+        def score_one(described: tuple[int, list[Floats]]) -> None:
+            row, views = described
+            own = np.flatnonzero(self._groups == self._groups[row])
             self.by_view[row] = [
                 image_score(memory.scores(view, own))
                 for memory, view in zip(self.memories, views, strict=True)
@@ -71,9 +72,7 @@ class Scorer:
             if juries:
                 juries.hear(row, views, own)
 
-        list(
-            map_ordered(score_one, tracked(rows.tolist(), "Scoring each image without its group", len(rows)))
-        )
+        list(map_ordered(score_one, self.describe.each(rows, "Scoring each image without its group")))
 
     def forget(self, images: Ints, others: Ints) -> None:
         """A bank's row may be all that stands for something common, so the other images fill the gaps."""

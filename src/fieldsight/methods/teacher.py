@@ -11,8 +11,8 @@ from fieldsight.methods.classifier import MAX_CENTRES, Fitted, pose
 from fieldsight.methods.job import Job
 from fieldsight.methods.kernel_head import RIDGES, Recipe, fit_head
 from fieldsight.nets.catalogue import Backbone, backbone_graph
-from fieldsight.parallel import batched
 from fieldsight.progress import tracked
+from fieldsight.runtime.features import flips
 from fieldsight.runtime.model import Model
 from fieldsight.runtime.session import Session
 
@@ -54,8 +54,7 @@ def teacher_logits(
     head = fit_head(problem, Recipe(), RIDGES)
     # On images that it has learned, a head only repeats their labels. Its doubts out of fold are the lesson.
     parts = [head.fold_logits]
-    for block in batched(zip(paths, unlabelled["hash"] if unlabelled else [], strict=True), 128):
-        features = extractor.features([path for path, _ in block], [content for _, content in block], 1)
+    for features in extractor.blocks(paths, unlabelled["hash"] if unlabelled else [], flips(1)):
         parts.append(Fitted(projection, problem, head).outputs(features[:, 0])[0])
     return np.concatenate(parts)
 
@@ -64,6 +63,6 @@ def _require_time(needed: float, seconds: float) -> None:
     if needed > MOST_OF_THE_TIME * seconds:
         raise FieldsightError(
             f"--distil: the teacher needs about {needed:.0f} s for these images, and {seconds:.0f} s are "
-            "left. "
-            f"Add {needed / MOST_OF_THE_TIME - seconds + 30:.0f} s to --time, or take a smaller teacher."
+            f"left. Add {needed / MOST_OF_THE_TIME - seconds + 30:.0f} s to --time, or take a smaller "
+            "teacher."
         )

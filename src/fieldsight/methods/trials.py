@@ -5,25 +5,26 @@ import statistics
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from fieldsight.arrays import Pixels
 from fieldsight.cache import Cache
 from fieldsight.dataset.dataset import Dataset
+from fieldsight.errors import needing
 from fieldsight.findings import Finding, counted
 from fieldsight.graphs.quantise import ever_more_careful
 from fieldsight.images.decode import decode
 from fieldsight.methods.classifier import macro_recall, pose, taking_turns
+from fieldsight.methods.describer import training_pixels
 from fieldsight.methods.job import Job, Network
 from fieldsight.methods.kernel_head import RIDGES, Recipe, fit_head
 from fieldsight.methods.stand_in import stand_in
-from fieldsight.nets.catalogue import Backbone, backbone_graph, needing
-from fieldsight.parallel import map_ordered, usable_cores
+from fieldsight.nets.catalogue import Backbone, backbone_graph
+from fieldsight.parallel import map_ordered, widest
 from fieldsight.progress import announce
 from fieldsight.runtime.session import Session, median_ms
-from fieldsight.storage import naming
 
 CACHE_NAME = "scaled-backbones-1"
 ALLOWED_LOSS = 0.01  # of accuracy, and of macro recall, from int8
@@ -86,9 +87,9 @@ class Bench:
     def int8_finding(self, rounded: Trial, images: int) -> Finding:
         low, high = self.score(rounded, images), self.score(self.exact(rounded.backbone), images)
         figures = (
-            f"In folds of {counted(low.images, 'training image')}, int8 has accuracy {low.accuracy:.3f} "
-            "and macro recall "
-            f"{low.macro_recall:.3f}, where fp32 has {high.accuracy:.3f} and {high.macro_recall:.3f}."
+            f"In folds of {counted(low.images, 'training image')}, int8 has accuracy {low.accuracy:.3f} and "
+            f"macro recall {low.macro_recall:.3f}, where fp32 has {high.accuracy:.3f} and "
+            f"{high.macro_recall:.3f}."
         )
         if low.lost_against(high) < ALLOWED_LOSS:
             return Finding("int8", figures)
@@ -103,7 +104,7 @@ class Bench:
     def seconds_an_image(self, trial: Trial, views: int) -> float:
         """To extract its features, with every core at work."""
         decoding, running = self._one_core_ms(trial)
-        return (decoding + views * running) / 1000 / max(1, CORE_EFFICIENCY * usable_cores())
+        return (decoding + views * running) / 1000 / max(1, CORE_EFFICIENCY * widest().cores)
 
     def measure(self, trial: Trial) -> float:
         """From decoded pixels to decision, under a head as large as the real one will be."""
@@ -170,10 +171,5 @@ class Bench:
         return train.take(taking_turns(labels.codes, max(images, len(labels.names)), self.job.seed))
 
     def _pixels(self, size: int, images: int) -> list[Pixels]:
-        preprocess = self.job.preprocess(size, size)
-
-        def read(path: str) -> Pixels:
-            with naming(path):
-                return preprocess(path, self.job.max_megapixels)
-
+        read = partial(training_pixels, self.job.preprocess(size, size), self.job.max_megapixels)
         return list(map_ordered(read, self._sample(images)["path"]))

@@ -1,16 +1,13 @@
 """Pretrained backbones, and their exported graphs, which are kept once for each user."""
 
 import hashlib
-import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import platformdirs
-
-from fieldsight.errors import FieldsightError
+from fieldsight.cache import user_cache
+from fieldsight.errors import FieldsightError, needing
 from fieldsight.progress import announce
 from fieldsight.storage import written_whole
 
@@ -80,10 +77,6 @@ def entry_for(name: str) -> Entry:
     return next(known, Entry(name, 1, (96, 128, 160, 192, 224, 256, 320)))
 
 
-def user_cache() -> Path:
-    return Path(os.environ.get("FIELDSIGHT_CACHE") or platformdirs.user_cache_path("fieldsight"))
-
-
 def backbone_graph(backbone: Backbone) -> bytes:
     """The ONNX graph, `image` to `features`. Only the first call on a machine needs torch."""
 
@@ -109,15 +102,3 @@ def cached_graph(key: str, export: Callable[[], bytes]) -> bytes:
     with suppress(FieldsightError), written_whole(file) as partial:
         partial.write_bytes(hashlib.sha256(graph).digest() + graph)
     return graph
-
-
-@contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Turn a failed import into the command that installs the extra."""
-    try:
-        yield
-    except ImportError as error:
-        raise FieldsightError(
-            f"This needs the {extra} extra ({error}). In a checkout of fieldsight, run: "
-            f'pip install ".[{extra}]"'
-        ) from error

@@ -72,7 +72,6 @@ def _weights(name: str, repository: str) -> Path:
     except Exception as error:  # the hub passes on whatever its HTTP client raises
         raise FieldsightError(
             f"The weights of {name} are not on this machine, and could not be downloaded. On a machine with "
-            "a "
-            f"network, fetch https://huggingface.co/{repository}/resolve/main/{WEIGHTS_FILE} and save it as "
-            f"{name}.safetensors. Then set FIELDSIGHT_WEIGHTS to the folder that holds it."
+            f"a network, fetch https://huggingface.co/{repository}/resolve/main/{WEIGHTS_FILE} and save it "
+            f"as {name}.safetensors. Then set FIELDSIGHT_WEIGHTS to the folder that holds it."
         ) from error

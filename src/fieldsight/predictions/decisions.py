@@ -1,7 +1,8 @@
 """What a model decided about images that have no label."""
 
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ AUTO, REVIEW = "auto", "review"
 UNCERTAIN, UNFAMILIAR, UNREADABLE = "uncertain", "unfamiliar", "unreadable"
 ANOMALOUS = "anomalous"  # a detector's second class
 MEASURES = ("score", "peak_x", "peak_y", "box_x", "box_y", "box_width", "box_height")
+TEXTS = ("path", "predicted", "action", "reason", "model")
 DECIMALS = 6
 
 
@@ -46,9 +48,30 @@ class Predictions:
                 name: np.concatenate([part.measures[name] for part in parts])
                 for name in (parts[0].measures if parts else ())
             },
-            **{
-                name: chained(name) for name in ("path", "predicted", "action", "reason", "model", "findings")
-            },
+            **{name: chained(name) for name in (*TEXTS, "findings")},
+        )
+
+    @classmethod
+    def unpacked(cls, content: bytes) -> "Predictions":
+        fields = json.loads(content)
+        arrays = {name: np.array(fields[name]) for name in ("confidence", "probabilities")}
+        measures = {name: np.array(values) for name, values in fields["measures"].items()}
+        findings = [Finding(kind, message, tuple(images)) for kind, message, images in fields["findings"]]
+        return cls(**fields | arrays | {"measures": measures, "findings": findings})
+
+    def packed(self) -> bytes:
+        fields = vars(self) | {"findings": list(map(astuple, self.findings))}
+        return json.dumps(fields, default=np.ndarray.tolist).encode()
+
+    def take(self, rows: list[int]) -> "Predictions":
+        paths = {self.path[row] for row in rows}
+        return Predictions(
+            self.classes,
+            confidence=self.confidence[rows],
+            probabilities=self.probabilities[rows],
+            findings=[finding for finding in self.findings if paths.issuperset(finding.images)],
+            measures={name: values[rows] for name, values in self.measures.items()},
+            **{name: [getattr(self, name)[row] for row in rows] for name in TEXTS},
         )
 
     def __len__(self) -> int:

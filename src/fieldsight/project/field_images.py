@@ -12,9 +12,9 @@ from fieldsight.drift.reference import CAMERA
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, about_images, counted
 from fieldsight.names import name_key
+from fieldsight.paths import absolute, shown
 from fieldsight.project.log import draw
 from fieldsight.project.reviews import FIELD_FOLDER, Case, Reviews, weighted
-from fieldsight.storage import absolute, shown
 from fieldsight.tables.table import column_key
 
 NEWEST_LABELS = 5000

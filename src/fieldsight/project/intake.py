@@ -16,11 +16,11 @@ from fieldsight.dataset.splitting import split_dataset
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.findings import Finding, counted
 from fieldsight.names import default_normal, name_key
+from fieldsight.paths import exists, shown
 from fieldsight.project.field_images import with_reviewed
 from fieldsight.project.project import Project
 from fieldsight.project.records import FRESH_TEST, NEW_SPLIT, DataState, Event, LabelChange, Settings, now
 from fieldsight.project.reviews import project_of_field
-from fieldsight.storage import shown
 
 RELATED_SHARE = 0.5
 
@@ -53,12 +53,13 @@ def gather(
     *,
     add: bool = False,
     corrections: Sequence[LabelChange] = (),
+    cache: Path | None = None,
 ) -> Gathered:
     """All of a project's images as they are now.
 
-    `data` is one of its sources, or with `add` a further one.
+    `data` is one of its sources, or with `add` a further one. `cache` serves where there is no project.
     """
-    cache = project.cache if project else None
+    cache = project.cache if project else cache
     before = project.dataset() if project else Dataset.of({"path": []}, {})
     sources, parts = project.sources() if project else [], dict[int, Surveyed]()
     position = None
@@ -175,7 +176,7 @@ def corrected(dataset: Dataset, history: Sequence[LabelChange]) -> Dataset:
 
 
 def _read_stored(source: Source, cache: Path | None, settings: Settings) -> Surveyed:
-    if not source.location.exists():
+    if not exists(source.location):
         raise FieldsightError(
             f"The project's data is no longer at {shown(source.location)}. Put it back, or run fit with its "
             "new place."
@@ -192,7 +193,7 @@ def _position(data: Source, read: Dataset, sources: Sequence[Source], before: Da
     for position, source in enumerate(sources):
         stored = set(before.frame.filter(pl.col("source") == position)["hash"])
         related = len(stored & hashes) >= RELATED_SHARE * max(1, min(len(stored), len(hashes)))
-        if related and not (add and source.location.exists()):
+        if related and not (add and exists(source.location)):
             return position
     if add or not sources:
         return len(sources)

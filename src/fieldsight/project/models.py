@@ -7,9 +7,9 @@ from pathlib import Path
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import some_of
 from fieldsight.images.formats import PROJECT_FILE
+from fieldsight.paths import StrPath, absolute, shown
 from fieldsight.project.database import transaction
-from fieldsight.runtime.card import CARD_FILE
-from fieldsight.storage import StrPath, absolute, shown
+from fieldsight.runtime.folder import CARD_FILE
 
 DEFAULT_PROJECT = "fieldsight-project"
 MODELS_FOLDER = "models"

@@ -18,10 +18,11 @@ from fieldsight.dataset.reading import Source
 from fieldsight.dataset.splitting import Placement
 from fieldsight.errors import FieldsightError
 from fieldsight.images.formats import PROJECT_FILE
+from fieldsight.paths import StrPath, joined, relative
 from fieldsight.project.database import transaction
 from fieldsight.project.models import MODELS_FOLDER, field_model, project_of_model
 from fieldsight.project.records import LOOK, DataState, Event, LabelChange, ModelEntry, Settings
-from fieldsight.storage import PARTIAL_PREFIX, StrPath, relative, remove, written_whole
+from fieldsight.storage import PARTIAL_PREFIX, on_this_machine, remove, written_whole
 
 IMAGE_COLUMNS = ", ".join(f'"{name}"' for name in (*SCHEMA, "metadata"))
 
@@ -30,7 +31,7 @@ class Project:
     """Opening one creates nothing; the first write does."""
 
     def __init__(self, folder: StrPath) -> None:
-        self.folder = Path(folder)
+        self.folder = on_this_machine(folder, "--project")
         self.cache = self.folder / "cache"
         self.models = self.folder / MODELS_FOLDER
         self.reports = self.folder / "reports"
@@ -78,7 +79,7 @@ class Project:
             rows = database.execute(f"SELECT {IMAGE_COLUMNS} FROM images ORDER BY position").fetchall()
         columns = {name: [row[place] for row in rows] for place, name in enumerate(SCHEMA)}
         for name in ("path", "mask"):
-            columns[name] = [path and self._resolved(path) for path in columns[name]]
+            columns[name] = [path and joined(self._origin, path) for path in columns[name]]
         metadata = [json.loads(row[-1]) for row in rows]
         return Dataset.of(
             columns, {name: [values[name] for values in metadata] for name in (metadata[0] if rows else ())}
@@ -158,9 +159,15 @@ class Project:
             self._save(database, state)
 
     def save_model(
-        self, entry: ModelEntry, write: Callable[[Path], None], state: DataState | None = None
+        self,
+        entry: ModelEntry,
+        write: Callable[[Path], None],
+        state: DataState | None,
+        held_out: Sequence[str],
     ) -> None:
-        """Store a model, and the data that it was fitted on, together or not at all."""
+        """Store a model, and the data that it was fitted on or the look that it took, together or not at
+        all.
+        """
         folder = self.models / entry.id
         try:
             with written_whole(folder) as partial:
@@ -175,6 +182,9 @@ class Project:
                     "ledger), ?, ?)",
                     (entry.id, entry.time, entry.split_number, entry.goal_met, source),
                 )
+                if entry.calibration_source:
+                    detail = f"recalibrate on {entry.calibration_source.name}"
+                    self._record(database, Event(entry.time, LOOK, detail, entry.id), held_out)
         except BaseException:
             if self.entry(entry.id) is None:
                 remove(folder)
@@ -219,16 +229,10 @@ class Project:
         for event in state.events:
             self._record(database, event)
 
-    def _resolved(self, path: StrPath) -> str:
-        return os.path.normpath(os.path.join(self._origin, path))  # noqa: PTH118
-
     def _source(self, text: str) -> Source:
         source = TypeAdapter(Source).validate_json(text)
-        return replace(
-            source,
-            location=Path(self._resolved(source.location)),
-            root=source.root and Path(self._resolved(source.root)),
-        )
+        root = source.root and joined(self._origin, source.root)
+        return replace(source, location=joined(self._origin, source.location), root=root)
 
     def _source_text(self, source: Source) -> str:
         root = source.root and relative(source.root, self._origin)

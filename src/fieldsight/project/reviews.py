@@ -150,9 +150,9 @@ def weighted(sample: Sequence[Case]) -> tuple[list[Case], Floats, bool]:
     )
 
 
-def project_of_field(location: Path) -> Path | None:
+def project_of_field(location: str) -> Path | None:
     """The project whose kept pictures this folder holds, if it is such a folder."""
-    real = location.resolve()
+    real = Path(location).resolve()
     return real.parent if real.name == FIELD_FOLDER and (real.parent / PROJECT_FILE).is_file() else None
 
 

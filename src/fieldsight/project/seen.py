@@ -1,5 +1,6 @@
 """The images that a model has seen, and keeping them out of any set that judges it."""
 
+import io
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,8 @@ from fieldsight.dataset.reading import Surveyed, read_again
 from fieldsight.dataset.splitting import under_two_labels
 from fieldsight.findings import about_images
 from fieldsight.project.project import Project
-from fieldsight.runtime.card import SEEN_FILE, Card, damaged
+from fieldsight.runtime.card import Card, read_card
+from fieldsight.runtime.folder import SEEN_FILE, parsing, read_stored
 from fieldsight.stats.components import renumbered
 
 
@@ -34,10 +36,18 @@ def seen_table(images: Surveyed, keys: Keys, role: str) -> pl.DataFrame:
 
 
 def read_seen(model: Path) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(model / SEEN_FILE, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise damaged(model / SEEN_FILE, "it cannot be read") from error
+    card, file = read_card(model), model / SEEN_FILE
+    with parsing(file):
+        seen = pl.read_parquet(read_stored(file, card.seen_sha256))
+        seen.select("role", "hash", "pixel_hash", "keys", "label", "group", "novelty")
+        seen.select("score" if card.is_detector else "logits")
+    return seen
+
+
+def packed_seen(seen: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    seen.unique(["role", "hash"], maintain_order=True).write_parquet(buffer)
+    return buffer.getvalue()
 
 
 def grouping_of(card: Card) -> Grouping:

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldsight.errors import FieldsightError
 from fieldsight.images.decode import Picture
-from fieldsight.runtime.card import GRAPH_FILE, damaged
+from fieldsight.runtime.folder import GRAPH_FILE, damaged
 from fieldsight.runtime.model import Model, load
 
 
@@ -15,14 +14,9 @@ def load_working(folder: Path) -> Model:
     model = load(folder)
     size = model.card.preprocess.width, model.card.preprocess.height
     pixels = np.random.default_rng(0).integers(96, 160, (size[1], size[0], 3), np.uint8)
-    try:
-        for alone in (False, True):
-            batch = model.infer([pixels], [Picture(pixels, size)], alone=alone)
-            model.decide(batch)
-    except FieldsightError:
-        raise
-    except Exception as error:  # the runtime's errors have no base class of their own
-        raise damaged(folder / GRAPH_FILE, f"it does not run: {str(error)[:200]}") from error
+    for alone in (False, True):
+        batch = model.infer([pixels], [Picture(pixels, size)], alone=alone)
+        model.decide(batch)
     if not all(np.isfinite(values).all() for values in batch.outputs.values()):
         raise damaged(folder / GRAPH_FILE, "it gives scores that are not finite")
     return model

@@ -2,27 +2,28 @@
 
 import hashlib
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
-from fieldsight.errors import UnreadableImageError
 from fieldsight.images.decode import decode
 from fieldsight.images.preprocess import for_viewing, resize, to_rgb
-from fieldsight.parallel import map_ordered
+from fieldsight.paths import located
 from fieldsight.report.thumbnails import jpeg
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.maps import over_frame
 from fieldsight.runtime.model import Batch, Model
-from fieldsight.storage import absolute, written_whole
+from fieldsight.storage import written_whole
 
 LONGEST_JPEG_SIDE = 65_500
 NAME_LENGTH = 50  # characters of up to four bytes, within a file name's 255
-FULL_LOGITS = (
-    2.0  # a classifier's colours are full where its lead falls by this much, or by the most in the image
-)
+BARRED_ON_WINDOWS = r'[<>:"|?*]'  # a name in an object store may hold these
+# A classifier's colours are full where its lead falls by this much, or by the most in the image.
+FULL_LOGITS = 2.0
 # From clear through yellow to red, with the opacity last.
 COLOURS = np.array([(255, 235, 0, 0), (255, 200, 0, 110), (255, 0, 0, 150)])
 
@@ -46,21 +47,14 @@ def overlay(model: Model, batch: Batch, place: int, side: int = LONGEST_JPEG_SID
     return jpeg(pixels, 88)
 
 
-def write_heatmaps(model: Model, batch: Batch, folder: Path) -> None:
-    """One file for each readable image, named after it and its folder so that no two collide."""
-
-    def write(place: int) -> None:
-        source = batch.sources[place]
-        assert isinstance(source, str | os.PathLike)
-        mark = hashlib.sha256(os.fsencode(absolute(source))).hexdigest()[:10]
-        try:
-            drawn = overlay(model, batch, place)
-        except UnreadableImageError:  # it has gone since it was scored; its row stands
-            return
-        with written_whole(folder / f"{Path(source).stem[:NAME_LENGTH]}.heatmap-{mark}.jpg") as partial:
-            partial.write_bytes(drawn)
-
-    list(map_ordered(write, [place for place in range(len(batch.sources)) if place not in batch.problems]))
+def write_heatmaps(folder: Path, files: Sequence[str], overlays: Sequence[bytes | None]) -> None:
+    """Each is named after its image and that one's folder, so that no two collide."""
+    for file, drawn in zip(files, overlays, strict=True):
+        if drawn:
+            mark = hashlib.sha256(os.fsencode(located(file))).hexdigest()[:10]
+            stem = re.sub(BARRED_ON_WINDOWS, "_", Path(file).stem[:NAME_LENGTH])
+            with written_whole(folder / f"{stem}.heatmap-{mark}.jpg") as partial:
+                partial.write_bytes(drawn)
 
 
 def _megapixels(batch: Batch, place: int) -> float:

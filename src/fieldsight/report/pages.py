@@ -12,8 +12,8 @@ import polars as pl
 
 from fieldsight.dataset.dataset import TEST, Dataset
 from fieldsight.evaluation.results import Evaluation, Record
+from fieldsight.paths import shown
 from fieldsight.report.wording import METRIC_NAMES, verdict
-from fieldsight.storage import shown
 
 if TYPE_CHECKING:
     from fieldsight.auditing.results import Audit

@@ -10,11 +10,13 @@ from fieldsight.dataset.dataset import Dataset
 from fieldsight.errors import FieldsightError
 from fieldsight.images.corruptions import Condition
 from fieldsight.images.decode import Picture
+from fieldsight.images.files import map_files, read_file
 from fieldsight.images.preprocess import Preprocess, resize
-from fieldsight.parallel import batched, map_ordered
+from fieldsight.images.survey import content_hash
+from fieldsight.parallel import batched
+from fieldsight.paths import StrPath, naming
 from fieldsight.progress import tracked
 from fieldsight.runtime.model import Model
-from fieldsight.storage import naming
 
 SIZE_RANGE = (32, 2048)
 KEPT = ("logits", "score", "novelty")  # maps and embeddings would fill memory
@@ -27,30 +29,33 @@ class Trials:
     seed: int
     max_megapixels: float
 
-    def pictures(self, path: str, content: str) -> Iterator[Pixels]:
+    def pictures(self, path: StrPath) -> Iterator[Pixels]:
         """The clean image, and then each condition. They depend on its hash, not on what else is run."""
         with naming(path):
-            clean = self.preprocess(path, self.max_megapixels)
+            content = read_file(path)
+            clean = self.preprocess(content, self.max_megapixels)
         yield clean
+        identity = int(content_hash(content), 16)
         for condition in self.conditions:
             # All severities share their draws, so that a worse one is more of the same.
-            rng = np.random.default_rng([self.seed, int(content, 16), *condition.name.encode()])
+            rng = np.random.default_rng([self.seed, identity, *condition.name.encode()])
             yield condition.on_camera(clean, rng)
 
     def run(self, model: Model, images: Dataset) -> list[dict[str, Floats]]:
         """The graph's outputs for all images: clean, and then under each condition."""
         size = model.card.preprocess.width, model.card.preprocess.height
 
-        def run_one(file: tuple[str, str]) -> dict[str, Floats]:
-            inputs = (Picture(resize(pixels, *size), size) for pixels in self.pictures(*file))
+        def run_one(files: list[StrPath]) -> dict[str, Floats]:
+            inputs = (Picture(resize(pixels, *size), size) for pixels in self.pictures(*files))
             batches = (
-                model.infer([file[0]] * len(some), some).outputs for some in batched(inputs, model.batch_size)
+                model.infer(files * len(some), some).outputs for some in batched(inputs, model.batch_size)
             )
             kept = [{name: outputs[name] for name in KEPT if name in outputs} for outputs in batches]
             return {name: np.concatenate([outputs[name] for outputs in kept]) for name in kept[0]}
 
-        files = zip(images["path"], images["hash"], strict=True)
-        done = list(tracked(map_ordered(run_one, files), "Corrupting and scoring", len(images)))
+        done = list(
+            tracked(map_files(run_one, batched(images["path"], 1)), "Corrupting and scoring", len(images))
+        )
         stacked = {name: np.stack([outputs[name] for outputs in done], axis=1) for name in done[0]}
         return [
             {name: values[at] for name, values in stacked.items()} for at in range(1 + len(self.conditions))

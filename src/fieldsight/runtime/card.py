@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,10 +14,11 @@ from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
 from fieldsight.images.preprocess import Preprocess
+from fieldsight.runtime.folder import CARD_FILE, damaged, read_stored
 
 FORMAT = 2  # 2 only added fields, each with a default
 Method = Literal["classifier", "patchcore", "autoencoder"]
-CARD_FILE, GRAPH_FILE, SEEN_FILE = "model.json", "model.onnx", "seen.parquet"
+STAMPED = ("classes", "preprocess", "calibrator", "policy")  # the graph repeats these
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Card:
     policy: Policy
     training: Training
     graph_sha256: str
+    seen_sha256: str | None = None
 
     def __post_init__(self) -> None:
         known, policy = range(len(self.classes)), self.policy
@@ -59,6 +63,8 @@ class Card:
             raise ValueError("its temperature or its good class is not valid")
         if self.is_detector and (self.classes[:1], len(self.classes)) != ((self.normal,), 2):
             raise ValueError("a detector's classes are the good one and one other")
+        if not re.fullmatch(r"\w[\w -]{0,63}", self.id, re.ASCII):  # it goes into the names of files
+            raise ValueError("its id is not a plain name")
 
     @property
     def is_detector(self) -> bool:
@@ -70,25 +76,20 @@ class Card:
 
 def read_card(folder: Path) -> Card:
     file = folder / CARD_FILE
+    if not os.path.lexists(file):
+        raise FieldsightError(
+            f"{folder} is not a model: cannot read {CARD_FILE}. Copy the whole model folder."
+        )
+    content = read_stored(file)
     try:
-        content = file.read_bytes()
         version = json.loads(content)["format"]
         if version > FORMAT:
             raise FieldsightError(
                 f"{folder} has model format {version}; this fieldsight reads up to {FORMAT}. Upgrade it."
             )
-        card = TypeAdapter(Card).validate_json(content)
-    except OSError as error:
-        raise FieldsightError(
-            f"{folder} is not a model: cannot read {CARD_FILE}. Copy the whole model folder."
-        ) from error
+        return TypeAdapter(Card).validate_json(content)
     except ValidationError as error:
         first = error.errors()[0]
-        raise damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")) from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(file, "it is not a model's JSON") from error
-    return card
-
-
-def damaged(file: Path, reason: str) -> FieldsightError:
-    return FieldsightError(f"{file} is damaged ({reason}). Copy the model again, or fit a new one.")

@@ -1,7 +1,7 @@
 """From thousands of pooled features to a short embedding that keeps the distances between images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +11,10 @@ from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.dataset.dataset import Dataset
 from fieldsight.images.blanks import blank_frames
 from fieldsight.progress import announce
-from fieldsight.runtime.features import Extractor, Views
+from fieldsight.runtime.features import Extractor, Views, flips
 
 # Within about a point of no projection in the folds of three sets; each costs time at every prediction.
 DIMENSIONS = 384
-BLOCK = 128
 TELLING_DIMENSIONS, TELLING_BASIS = 96, 768
 # Images that shaped a projection lie closer together in it than new ones. A limit set on 80 such images
 # flagged up to 12% of new ones in place of 1%; on 800, at most 1.6%.
@@ -129,12 +128,13 @@ def embed(
     """
     paths, hashes = np.array(images["path"], object), np.array(images["hash"], object)
 
-    def features(rows: Ints, done: int) -> Floats:
-        announce("Extracting features", done, len(images))
-        files = paths[rows].tolist(), hashes[rows].tolist()
-        return np.hstack([extractor.features(*files, views), *(extractor.viewed(*files, v) for v in extra)])
+    def features(rows: Ints, done: int) -> Iterator[Floats]:
+        for block in extractor.blocks(paths[rows].tolist(), hashes[rows].tolist(), flips(views), *extra):
+            done += len(block)
+            announce("Extracting features", done, len(images))
+            yield block
 
-    first = [features(basis[start : start + BLOCK], start) for start in range(0, len(basis), BLOCK)]
+    first = list(features(basis, 0))
     own = np.concatenate([block[:, 0] for block in first])
     sample, owners = own, basis
     if mixed:
@@ -160,10 +160,7 @@ def embed(
     blocks = [projection(block) for block in first]
     del first, own, sample
     rest = np.setdiff1d(np.arange(len(images)), basis)
-    blocks += [
-        projection(features(rest[start : start + BLOCK], len(basis) + start))
-        for start in range(0, len(rest), BLOCK)
-    ]
+    blocks += map(projection, features(rest, len(basis)))
     embedded = Embedded.joined(blocks)[np.argsort(np.concatenate([basis, rest]))]
     if embedded.telling:
         reach = np.ones(len(images))

@@ -1,7 +1,7 @@
 """A backbone's features for images, cached by their content."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,15 @@ import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.cache import Cache
+from fieldsight.images.files import map_cached, read_file
 from fieldsight.images.preprocess import Preprocess
-from fieldsight.parallel import map_ordered
+from fieldsight.images.survey import content_hash
+from fieldsight.parallel import batched
+from fieldsight.paths import StrPath, naming
 from fieldsight.runtime.session import Session
-from fieldsight.storage import naming
 
 FLIPS = (1, 0, -1)  # OpenCV's codes for mirrored, upside down, and both
+BLOCK, VIEWS_PER_TASK = 128, 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ def flipped(image: Pixels, views: int) -> list[Pixels]:
     return [image, *(np.asarray(cv2.flip(image, code), np.uint8) for code in FLIPS[: views - 1])]
 
 
+def flips(count: int) -> Views:
+    """The image and its first flipped copies."""
+    return Views(str(count), count, lambda image, _: flipped(image, count))
+
+
 class Extractor:
     def __init__(
         self, graph: bytes, preprocess: Preprocess, cache_folder: Path | None, max_megapixels: float
@@ -43,26 +51,24 @@ class Extractor:
         self._cache = Cache(cache_folder, f"features-{self.key}")
         self._max_megapixels = max_megapixels
 
-    def features(self, paths: Sequence[str], hashes: Sequence[str], views: int) -> Floats:
-        """Of each image and its first flipped copies: (images, views, features)."""
-        return self.viewed(paths, hashes, Views(str(views), views, lambda image, _: flipped(image, views)))
+    def _features(self, paths: Sequence[str], hashes: Sequence[str], views: Views) -> Iterator[Floats]:
+        """(views, features) of each image, in half precision whether or not they come from the cache."""
 
-    def viewed(self, paths: Sequence[str], hashes: Sequence[str], views: Views) -> Floats:
-        """(images, views, features), in half precision whether or not they come from the cache."""
-
-        def compute(row: int) -> bytes:
-            with naming(paths[row]):
-                image = self.preprocess(paths[row], self._max_megapixels)
-            return self.of_pixels(views.make(image, hashes[row])).tobytes()
+        def compute(path: StrPath) -> bytes:
+            with naming(path):
+                content = read_file(path)
+                image = self.preprocess(content, self._max_megapixels)
+            return self.of_pixels(views.make(image, content_hash(content))).tobytes()
 
         keys = [f"{content}:{views.name}" for content in hashes]
-        found = dict(self._cache.read(keys))
-        missing = [row for row in range(len(keys)) if row not in found]
-        found.update(zip(missing, map_ordered(compute, missing), strict=True))
-        self._cache.write((keys[row], found[row]) for row in missing)
-        return np.stack(
-            [np.frombuffer(found[row], np.float16).reshape(views.count, -1) for row in range(len(keys))]
-        )
+        for found in map_cached(compute, paths, keys, self._cache, max(1, VIEWS_PER_TASK // views.count)):
+            assert isinstance(found, bytes)
+            yield np.frombuffer(found, np.float16).reshape(views.count, -1)
+
+    def blocks(self, paths: Sequence[str], hashes: Sequence[str], *views: Views) -> Iterator[Floats]:
+        """(images, views, features), of BLOCK images at a time."""
+        each = zip(*(self._features(paths, hashes, some) for some in views), strict=True)
+        return map(np.stack, batched(map(np.concatenate, each), BLOCK))
 
     def of_pixels(self, inputs: Iterable[Pixels]) -> Floats:
         # One image at a time stays in the processor's cache.

@@ -1,10 +1,9 @@
 """A stored model, ready to decide."""
 
-import hashlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -17,8 +16,10 @@ from fieldsight.arrays import Floats, Ints
 from fieldsight.errors import UnreadableImageError
 from fieldsight.findings import Finding
 from fieldsight.images.decode import ImageSource, Picture
+from fieldsight.images.files import Fetched, map_files
 from fieldsight.images.formats import MAX_MEGAPIXELS
-from fieldsight.parallel import batched, map_ordered
+from fieldsight.parallel import batched
+from fieldsight.paths import StrPath, printable
 from fieldsight.predictions.decisions import (
     AUTO,
     MEASURES,
@@ -28,10 +29,10 @@ from fieldsight.predictions.decisions import (
     UNREADABLE,
     Predictions,
 )
-from fieldsight.runtime.card import CARD_FILE, GRAPH_FILE, Card, damaged, read_card
+from fieldsight.runtime.card import Card, read_card
 from fieldsight.runtime.maps import located
 from fieldsight.runtime.session import Session, median_ms
-from fieldsight.storage import StrPath, printable
+from fieldsight.runtime.vetting import read_graph
 
 if TYPE_CHECKING:
     from fieldsight.runtime.saliency import Saliency
@@ -102,11 +103,17 @@ class Model:
         first = list(islice(remaining, 2))
 
         def run_batch(sources: list[ImageSource]) -> Batch:
-            inputs = [self.prepare(source, max_megapixels) for source in sources]
-            return self.infer(sources, inputs, alone=len(first) == 1, maps=maps)
+            batch = self.run_batch(sources, max_megapixels, alone=len(first) == 1, maps=maps)
+            return replace(batch, sources=[s.path if isinstance(s, Fetched) else s for s in sources])
 
         batches = batched(chain(first, remaining), self.batch_size)
-        return map(run_batch, batches) if len(first) == 1 else map_ordered(run_batch, batches)
+        return map(run_batch, batches) if len(first) == 1 else map_files(run_batch, batches)
+
+    def run_batch(
+        self, sources: Sequence[ImageSource], max_megapixels: float, *, alone: bool, maps: bool
+    ) -> Batch:
+        inputs = [self.prepare(source, max_megapixels) for source in sources]
+        return self.infer(sources, inputs, alone=alone, maps=maps)
 
     def prepare(self, source: ImageSource, max_megapixels: float = MAX_MEGAPIXELS) -> Picture | str:
         """The network's input, or why the image is unreadable."""
@@ -218,16 +225,6 @@ class Model:
             name: np.empty((0, len(self.classes)) if name == "logits" else 0) for name in self._outputs
         }
         return self.decide(Batch([], [], outputs))
-
-
-def read_graph(folder: Path, card: Card) -> bytes:
-    try:
-        graph = (folder / GRAPH_FILE).read_bytes()
-    except OSError as error:
-        raise damaged(folder / GRAPH_FILE, str(error.strerror).lower()) from error
-    if hashlib.sha256(graph).hexdigest() != card.graph_sha256:
-        raise damaged(folder / GRAPH_FILE, f"it is not the graph that {CARD_FILE} describes")
-    return graph
 
 
 def load(folder: StrPath) -> Model:

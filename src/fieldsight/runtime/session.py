@@ -13,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 from fieldsight.arrays import Floats, Pixels
+from fieldsight.errors import FieldsightError
 from fieldsight.parallel import usable_cores
 
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which ignores the variable
@@ -30,17 +31,26 @@ class Session:
         self._by_threads: dict[int, onnxruntime.InferenceSession] = {}
         self._opening = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Session"], tuple[bytes, list[str]]]:
+        return Session, (self._graph, self._outputs)
+
     def run(self, images: Pixels, *, alone: bool = False) -> list[Floats]:
         """With `alone`, no other work is waiting, so this call takes several cores."""
         threads = min(usable_cores(), MOST_THREADS) if alone else 1
-        return self._opened(threads).run(self._outputs, {"image": images})
+        return self._run(threads, {"image": images})
 
     def feed(self, inputs: Mapping[str, Floats]) -> list[Floats]:
         """For a part of a graph, whose inputs are not images."""
-        return self._opened(1).run(self._outputs, inputs)
+        return self._run(1, inputs)
 
     def latency(self, image: Pixels) -> float:
         return median_ms(lambda: self.run(image[None], alone=True))
+
+    def _run(self, threads: int, inputs: Mapping[str, Floats | Pixels]) -> list[Floats]:
+        try:
+            return self._opened(threads).run(self._outputs, inputs)
+        except Exception as error:  # the runtime's errors have no base class of their own
+            raise FieldsightError(f"The model's graph does not run: {str(error)[:300]}") from error
 
     def _opened(self, threads: int) -> onnxruntime.InferenceSession:
         with self._opening:
@@ -48,6 +58,8 @@ class Session:
                 options = onnxruntime.SessionOptions()
                 options.intra_op_num_threads = threads
                 options.log_severity_level = 3
+                # Only this format is vetted; the runtime would otherwise guess from a few bytes.
+                options.add_session_config_entry("session.load_model_format", "ONNX")
                 # Idle threads would otherwise spin on, and take a core from decoding.
                 options.add_session_config_entry("session.force_spinning_stop", "1")
                 self._by_threads[threads] = onnxruntime.InferenceSession(

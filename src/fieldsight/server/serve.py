@@ -8,6 +8,7 @@ import uvicorn
 
 from fieldsight.errors import FieldsightError
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath, absolute, shown
 from fieldsight.project.log import DecisionLog, Keeping
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder, project_of_model
 from fieldsight.server.access import TOKEN_VARIABLE, Access
@@ -16,7 +17,6 @@ from fieldsight.server.connections import impatient_protocol
 from fieldsight.server.limits import Limits
 from fieldsight.server.service import Service
 from fieldsight.server.switching import InService
-from fieldsight.storage import StrPath, absolute, shown
 
 BACKLOG = 2048
 SHUTDOWN_SECONDS = 10

@@ -5,9 +5,9 @@ import threading
 from pathlib import Path
 
 from fieldsight.errors import FieldsightError
+from fieldsight.paths import StrPath
 from fieldsight.project.models import MODELS_FOLDER, last_promotion, model_folder
 from fieldsight.project.trial import load_working
-from fieldsight.storage import StrPath
 
 POLL_SECONDS = 0.25
 

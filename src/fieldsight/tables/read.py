@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from fieldsight.errors import FieldsightError
+from fieldsight.stores import local_copies
 from fieldsight.tables.delimited import read_delimited
 from fieldsight.tables.formats import kind_of
 from fieldsight.tables.header import column_names
@@ -39,7 +40,8 @@ def read_table(
     keys = {column_key(name) for name in (*expected, *column.values())}
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        frame, first_row = _read_file(Path(source), keys, is_numeric)
+        with local_copies([name], MAX_TABLE_BYTES + 1) as (file,):
+            frame, first_row = _read_file(Path(file), keys, is_numeric)
     else:
         name, frame, first_row = "the table", _from_memory(source), 0
     table = _without_empty_rows(name, frame, first_row)

@@ -9,7 +9,7 @@ from fieldsight.arrays import Bools, Floats, Ints, Pixels
 from fieldsight.images.augment import FLIPPED_AXES, corrupted, pasted, relit
 from fieldsight.images.masks import defect_mask
 from fieldsight.images.preprocess import Preprocess
-from fieldsight.storage import naming
+from fieldsight.paths import naming
 
 UNLABELLED = -1
 # Each image has a fixed number of changed copies, so that the trunk's output for each can be cached.

@@ -1,13 +1,14 @@
 from dataclasses import dataclass
 from typing import Unpack
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.adequacy import part_sizes
 from fieldsight.dataset.dataset import PartSize
 from fieldsight.findings import Finding
+from fieldsight.paths import StrPath
 from fieldsight.project.intake import take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
-from fieldsight.storage import StrPath
 from fieldsight.workflows.options import DataOptions, settings_with, source_of
 
 
@@ -18,12 +19,14 @@ class Addition:
     findings: list[Finding]
 
 
+@spreading
 def add(
     data: StrPath,
     *,
     project: StrPath = DEFAULT_PROJECT,
     fresh_test: bool = False,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataOptions],
 ) -> Addition:
     """Bring in new images. Each joins its group's side, and no earlier image moves.

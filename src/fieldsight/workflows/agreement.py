@@ -5,10 +5,10 @@ from fieldsight.auditing.raters import ITEM_COLUMNS, RATER_COLUMNS, Agreement, m
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.reviews import Reviews
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
-from fieldsight.storage import StrPath
 from fieldsight.tables.read import TableSource, read_table
 
 

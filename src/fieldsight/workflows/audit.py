@@ -9,15 +9,17 @@ import polars as pl
 from fieldsight.auditing.labels import LabelIssue, rank_labels
 from fieldsight.auditing.noise import estimate_noise, write_sample
 from fieldsight.auditing.results import Audit
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import RETIRED, TEST, Dataset
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.evaluation.judge import as_given
 from fieldsight.findings import Finding, counted
+from fieldsight.paths import StrPath, shown
 from fieldsight.predictions.from_table import TableOptions, open_predictions, parse_predictions
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.report.pages import audit_page
-from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.storage import output_file, write_text
 from fieldsight.tables.formats import KINDS
 from fieldsight.tables.read import TableSource
 from fieldsight.workflows.inspection import inspect_data
@@ -27,6 +29,7 @@ REPORT_OUTSIDE_PROJECT = "fieldsight-audit.html"
 DEFAULT_SAMPLE_FILE = "review-sample.csv"
 
 
+@spreading
 def audit(
     data: StrPath | None = None,
     *,
@@ -38,6 +41,7 @@ def audit(
     answers: TableSource = None,
     report: StrPath | None = None,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataOptions],
 ) -> Audit:
     """Find duplicates, unfit images, gaps, shortcuts and doubtful labels. No image, label or split changes.

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from fieldsight.dataset.dataset import TRAIN
 from fieldsight.decision.calibrator import Calibrator
@@ -68,12 +67,10 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
         earlier, limit = earlier.take(np.empty(0, int)), np.inf
         message = (
             "These good images score higher than those in training, so they alone set the threshold. If "
-            "parts "
-            "or camera have changed, a better mend is: fieldsight add DATA, then fit."
+            "parts or camera have changed, a better mend is: fieldsight add DATA, then fit."
         )
         findings.append(Finding("good_images_changed", message))
     evidence = rows.followed_by(earlier)
-    assert evidence.score is not None
     good = evidence.truth == GOOD
     suspects = np.flatnonzero((rows.truth == GOOD) & (rows.score > limit))
     findings += about_images(
@@ -82,17 +79,9 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
         rows.ids_of(suspects),
         "Look at them in the report.",
     )
-    calibrator = fit_curve(
-        np.where(good, np.minimum(evidence.score, limit), evidence.score), evidence.truth == DEFECT
-    )
     # Every score is as good as another here, and more of them give a tighter threshold.
-    policy, reasons = choose_score_policy(
-        calibrated(evidence, calibrator),
-        goal,
-        calibrator,
-        held_out=0 if len(earlier) else len(rows),
-        seed=seed,
-        suspect_above=limit,
+    calibrator, policy, reasons = calibrate_scores(
+        evidence, goal, 0 if len(earlier) else len(rows), seed, limit
     )
     if calibrator.curve:
         message = (
@@ -102,6 +91,20 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
         findings.append(Finding("calibrated_on_defects", message))
     reasons = [reason for reason in reasons if reason.kind != "cross_fitted"]
     return Calibration(calibrator, policy, [*reasons, *findings], evidence)
+
+
+def calibrate_scores(
+    evidence: LabelledPredictions, goal: Goal, held_out: int, seed: int, suspect_above: float
+) -> tuple[Calibrator, Policy, list[Finding]]:
+    assert evidence.score is not None
+    defective = evidence.truth == DEFECT
+    # A defect among the good images must not bend the curve.
+    scores = np.where(defective, evidence.score, np.minimum(evidence.score, suspect_above))
+    calibrator = fit_curve(scores, defective)
+    rows = calibrated(evidence, calibrator)
+    return calibrator, *choose_score_policy(
+        rows, goal, calibrator, held_out=held_out, seed=seed, suspect_above=suspect_above
+    )
 
 
 def refuse_defects_taken_as_good(card: Card, rows: LabelledPredictions, findings: list[Finding]) -> None:
@@ -115,22 +118,19 @@ def refuse_defects_taken_as_good(card: Card, rows: LabelledPredictions, findings
     ):
         raise FieldsightError(
             f"DATA has no class folders, and {card.id} flags most of it, so it is unclear whether these are "
-            "good "
-            f'parts or defects. Put them in a subfolder of DATA called "{card.normal}", or "defect".'
+            f'good parts or defects. Put them in a subfolder of DATA called "{card.normal}", or "defect".'
         )
 
 
 def _scores_higher(rows: LabelledPredictions, earlier: LabelledPredictions, seed: int) -> bool:
     """By Mann and Whitney's test on one good image of each group."""
+    from scipy.stats import mannwhitneyu  # half a second to import, which a fit never needs
+
     new, old = (
         np.asarray(part.score)[one_per_group(np.flatnonzero(part.truth == GOOD), part.groups, seed)]
         for part in (rows, earlier)
     )
-    pairs = len(new) * len(old)
-    above = np.searchsorted(np.sort(old), new).sum()
-    return bool(
-        pairs and special.ndtr((pairs / 2 - above) / np.sqrt(pairs * (len(new) + len(old) + 1) / 12)) < ALPHA
-    )
+    return bool(len(new) and len(old) and mannwhitneyu(new, old, alternative="greater").pvalue < ALPHA)
 
 
 def _stored(card: Card, classes: tuple[str, ...], seen: pl.DataFrame, column: str) -> LabelledPredictions:

@@ -6,18 +6,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fieldsight.cluster import spreading
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.comparison import Comparison, compare_rows
 from fieldsight.evaluation.judge import Judging, as_given
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath
 from fieldsight.predictions.from_table import TableOptions, open_predictions, parse_predictions
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
-from fieldsight.storage import StrPath
 from fieldsight.tables.formats import KINDS
 from fieldsight.tables.read import TableSource
 
 
+@spreading
 def compare(
     a: TableSource,
     b: TableSource,
@@ -31,6 +33,7 @@ def compare(
     column: Mapping[str, str] | None = None,
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 0,
+    ray: str | None = None,
 ) -> Comparison:
     """B minus A on the same images, for two tables matched by id or for two models.
 

@@ -9,13 +9,13 @@ from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.comparison import Comparison, compare_rows
 from fieldsight.evaluation.judge import Judging, calibrated
 from fieldsight.findings import Finding
+from fieldsight.paths import StrPath
 from fieldsight.project.models import model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.records import LOOK, Event, now
 from fieldsight.project.reviews import FIELD_FOLDER
 from fieldsight.project.seen import read_seen
 from fieldsight.runtime.model import load
-from fieldsight.storage import StrPath
 from fieldsight.workflows.held_out import stored_part
 from fieldsight.workflows.scoring import score
 

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.adequacy import class_counts, part_sizes
 from fieldsight.errors import FieldsightError, check_seed
 from fieldsight.findings import Finding
+from fieldsight.paths import StrPath, shown
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.report.documents import DATASHEET_FILE, Example, datasheet_text, open_questions
 from fieldsight.report.thumbnails import thumbnail
-from fieldsight.storage import StrPath, shown, write_text, written_whole
+from fieldsight.storage import write_text, written_whole
 from fieldsight.workflows.inspection import Inspection, inspect_data
 
 EXAMPLES = 4
@@ -24,7 +26,8 @@ class Datasheet:
     findings: list[Finding]
 
 
-def datasheet(*, project: StrPath = DEFAULT_PROJECT, seed: int = 0) -> Datasheet:
+@spreading
+def datasheet(*, project: StrPath = DEFAULT_PROJECT, seed: int = 0, ray: str | None = None) -> Datasheet:
     """Write the project's datasheet.
 
     A rerun replaces the measured parts, and keeps all that the user wrote.
@@ -45,7 +48,7 @@ def datasheet(*, project: StrPath = DEFAULT_PROJECT, seed: int = 0) -> Datasheet
         text = datasheet_text(
             earlier,
             audit=inspection.audit,
-            sources=[source.location.name for source in store.sources()],
+            sources=[source.name for source in store.sources()],
             counts=class_counts(stored),
             sizes=part_sizes(stored),
             grouping=store.settings().grouping,

@@ -24,7 +24,7 @@ from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.project.project import Project
 from fieldsight.project.seen import read_seen, seen_table
 from fieldsight.runtime.card import FORMAT, Card, Method, Training, read_card
-from fieldsight.runtime.model import read_graph
+from fieldsight.runtime.vetting import read_graph
 from fieldsight.training.story import Story
 
 SUSPECT_ABOVE = "suspect_above"

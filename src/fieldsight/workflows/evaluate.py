@@ -10,10 +10,11 @@ from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging, calibrated, judge
 from fieldsight.evaluation.promises import Prevalence
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath, located, parent, shown
 from fieldsight.predictions.from_table import TableOptions, open_predictions, parse_predictions
 from fieldsight.predictions.overlap import refuse_overlap
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
-from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.storage import output_file, write_text
 from fieldsight.tables.read import TableSource
 from fieldsight.workflows.results import EvaluationResult
 
@@ -50,7 +51,7 @@ def evaluate(
         from fieldsight.workflows.scoring import with_pictures
 
         rows, pictures = with_pictures(
-            rows, tables[0].text("path"), Path(table).parent if root is None else Path(root)
+            rows, tables[0].text("path"), parent(located(table)) if root is None else root
         )
     calibrator = policy = None
     if validation is not None:

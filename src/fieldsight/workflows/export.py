@@ -9,12 +9,14 @@ from fieldsight.errors import FieldsightError
 from fieldsight.exporters import bundle
 from fieldsight.exporters.targets import Target, target_named
 from fieldsight.findings import Finding, about_images, counted
-from fieldsight.images.formats import image_files
+from fieldsight.images.formats import MAX_FILE_BYTES, image_files
+from fieldsight.paths import StrPath, absolute, file_versions, shown
 from fieldsight.progress import announce, tracked
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.runtime.model import Model, load
-from fieldsight.storage import StrPath, absolute, remove, shown, written_whole
+from fieldsight.storage import on_this_machine, remove, written_whole
+from fieldsight.stores import local_copies
 
 LEAST_AGREEMENT = 0.995
 MOST_IMAGES = 1000
@@ -67,10 +69,10 @@ def export(
     """
     target, source = target_named(to), model_folder(project, model, for_the_field=True)
     loaded, store = load(source), Project.of_model(project, source)
-    folder = absolute(f"{loaded.id}-{to}" if output is None else output)
+    folder = absolute(f"{loaded.id}-{to}" if output is None else on_this_machine(output, "-o"))
     _require_free(folder)
-    paths, limit, lacking = _paths(store, loaded, images), store.settings().max_megapixels, target.lacks()
-    with written_whole(folder) as partial:
+    places, limit, lacking = _paths(store, loaded, images), store.settings().max_megapixels, target.lacks()
+    with local_copies(places, MAX_FILE_BYTES) as paths, written_whole(folder) as partial:
         partial.mkdir()
         announce(f"Writing the bundle for {target.title}")
         bundle.write_bundle(loaded, target, partial, limit)
@@ -83,8 +85,8 @@ def export(
         verdict = {"checked": checked is not None, "agreement": checked and checked.agreement}
         bundle.update_settings(partial, verdict)
         _require_free(folder)
-        for entry in folder.iterdir() if folder.exists() else ():
-            remove(entry)
+        if folder.exists():  # half of an old export would pass for someone's own files
+            remove(folder.rename(partial.with_name(f"{partial.name}-old")))
     return ExportResult(
         model=loaded.id,
         target=to,
@@ -120,7 +122,8 @@ def _paths(project: Project, model: Model, images: StrPath | None) -> list[str]:
             raise FieldsightError(f"--images: there are no images in {images}. Check the path.")
     elif project.entry(model.id):
         found = project.dataset().part(VALIDATION)["path"]
-    usable = [path for path in found if Path(path).is_file() and not {"\r", "\n"} & set(path)]
+    version = file_versions()
+    usable = [path for path in found if version(path) and not {"\r", "\n"} & set(path)]
     return usable[:: 1 + (len(usable) - 1) // MOST_IMAGES] if usable else []
 
 

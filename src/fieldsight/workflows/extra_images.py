@@ -12,23 +12,24 @@ from fieldsight.errors import FieldsightError
 from fieldsight.findings import about_images, some_of
 from fieldsight.images.formats import image_files
 from fieldsight.methods.teacher import Lessons
+from fieldsight.paths import StrPath, is_folder, located
 from fieldsight.project.intake import Intake
 from fieldsight.project.models import model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.seen import read_seen
-from fieldsight.runtime.card import CARD_FILE
+from fieldsight.runtime.folder import CARD_FILE
 from fieldsight.runtime.model import Model, load
-from fieldsight.storage import StrPath, absolute
 from fieldsight.tables.categories import MISSING, positions
 
 
 def with_synthetic(train: Surveyed, folder: StrPath, intake: Intake, project: Project) -> Surveyed:
     """Like reviewed images, these show nothing about how common a class is, and no figure rests on them."""
-    images = read_source(Source(absolute(folder)), project.cache, intake.state.settings.max_megapixels)
+    source = Source(located(folder))
+    images = read_source(source, project.cache, intake.state.settings.max_megapixels)
     require_images(images, f"--synthetic {folder}")
     classes, labels = train.dataset.labels().names, images.dataset["label"]
-    if not any("/" in name for name in images.dataset["name"]) and Path(folder).is_dir():
-        labels = [absolute(folder).name] * len(labels)
+    if not any("/" in name for name in images.dataset["name"]) and is_folder(folder):
+        labels = [source.name] * len(labels)
     found = positions(labels, classes)
     if MISSING in found:
         raise FieldsightError(
@@ -57,7 +58,7 @@ def lessons_from(
     chosen = _honest_teacher(model_folder(project.folder, teacher), intake) if is_model else str(teacher)
     if unlabelled is None:
         return Lessons(chosen), None
-    paths = list(image_files(str(absolute(unlabelled)))) if Path(unlabelled).is_dir() else []
+    paths = list(image_files(located(unlabelled))) if is_folder(unlabelled) else []
     images = read_again(
         Dataset.of({"id": paths, "path": paths}, {}), project.cache, intake.state.settings.max_megapixels
     )

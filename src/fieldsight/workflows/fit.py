@@ -5,6 +5,7 @@ from typing import Unpack, cast
 
 import numpy as np
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TRAIN, VALIDATION
 from fieldsight.decision.choose_policy import check_goal
 from fieldsight.decision.score_policy import require_defects
@@ -20,13 +21,13 @@ from fieldsight.methods.job import Job, Network
 from fieldsight.methods.ladder import Depth
 from fieldsight.methods.network import choose_network
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath
 from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.project.intake import take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import Method, Training
-from fieldsight.storage import StrPath
 from fieldsight.workflows.drafting import Drafting, having_seen, or_earlier, without_fold_evidence
 from fieldsight.workflows.extra_images import lessons_from, with_synthetic
 from fieldsight.workflows.options import DataAndGoalOptions, divide, settings_with, source_of
@@ -35,9 +36,10 @@ from fieldsight.workflows.shipping import ship
 
 TRAINING_SECONDS = 300  # where --distil or --paste is given without --time
 SHIPPING_SECONDS = 7  # to start the command, and to judge and write the model
-ROOMY_MS = 16
+ROOMY_MS = 16  # under this budget a race picks the backbone, and the ladder starts from the winner
 
 
+@spreading
 def fit(
     data: StrPath | None = None,
     *,
@@ -60,6 +62,7 @@ def fit(
     slice: Names = None,
     prevalence: Prevalence = None,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataAndGoalOptions],
 ) -> FitResult:
     """Split DATA by group, fit a classifier or a detector on train, and calibrate it on validation.
@@ -118,32 +121,21 @@ def fit(
             classes = train.dataset.labels().names
             good = None if normal is None else classes.index(normal)
             check_goal(goal, classes, good)
-            depth = extra = None
-            if seconds:
-                lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
-                findings += extra.all_findings() if extra else []
-                deadline = (
-                    started + seconds - SHIPPING_SECONDS - len(validation.dataset) * job.budget_ms / 1000
-                )
-                depth = Depth(deadline, good, paste, lessons)
+            lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
+            for images in (intake.images, train, validation):
+                images.forget_signatures()
+            shipping = SHIPPING_SECONDS + len(validation.dataset) * job.budget_ms / 1000
+            depth = Depth(started + seconds - shipping, good, paste, lessons) if seconds else None
             # A wide budget leaves the choice of backbone to the ladder.
             roomy = depth and chooser is choose_network and job.budget_ms >= ROOMY_MS
-            draft = or_earlier(
-                drafting.classifier(normal, chooser(replace(job, latency=None) if roomy else job), depth),
-                store,
-            )
-            draft = having_seen(draft, extra) if extra else draft
+            network = chooser(replace(job, latency=None) if roomy else job)
+            draft = or_earlier(drafting.classifier(normal, network, depth), store)
+            if extra:
+                draft, findings = having_seen(draft, extra), [*findings, *extra.all_findings()]
             draft = without_fold_evidence(draft) if synthetic else draft
         else:
-            refuse_for_detector(
-                job,
-                {
-                    "search": chooser is not choose_network,
-                    "--distil": distil,
-                    "--paste": paste,
-                    "--synthetic": synthetic,
-                },
-            )
+            asked = {"--distil": distil, "--paste": paste, "--synthetic": synthetic}
+            refuse_for_detector(job, {"search": chooser is not choose_network, **asked})
             check_goal(goal, (normal, ANOMALOUS), 0)
             if {*train.dataset["label"], *validation.dataset["label"]} == {normal}:
                 require_defects(goal, normal)

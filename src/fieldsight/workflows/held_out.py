@@ -19,13 +19,13 @@ from fieldsight.dataset.reading import (
 )
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, about_images, counted
+from fieldsight.paths import located, shown
 from fieldsight.project.field_images import random_sample
 from fieldsight.project.intake import corrected
 from fieldsight.project.project import Project
 from fieldsight.project.reviews import FIELD_FOLDER, Reviews, project_of_field
 from fieldsight.project.seen import grouping_of, read_seen, was_seen, without_seen
 from fieldsight.runtime.card import Card
-from fieldsight.storage import shown
 from fieldsight.workflows.options import DataOptions, settings_with
 
 
@@ -35,7 +35,7 @@ def stored_part(project: Project, card: Card, side: str, seen: pl.DataFrame) -> 
     The side `field` is the reviewed random sample.
     """
     if side == FIELD_FOLDER:
-        return fresh_data(project, card, Source(project.folder / FIELD_FOLDER), {}, seen)
+        return fresh_data(project, card, Source(located(project.folder / FIELD_FOLDER)), {}, seen)
     dataset = project.require_dataset()
     settings, entry = project.settings(), project.entry(card.id)
     findings = []

@@ -1,6 +1,7 @@
 """The look at the images that `audit` and `datasheet` share."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,16 +11,17 @@ from fieldsight.auditing.duplicates import find_duplicates
 from fieldsight.auditing.labels import LabelIssue, rank_labels
 from fieldsight.auditing.quality import outlier_flags, quality_flags, quality_issues
 from fieldsight.auditing.results import Audit
+from fieldsight.cache import until_finished
 from fieldsight.dataset.adequacy import group_findings
 from fieldsight.dataset.dataset import RETIRED, TEST, Dataset
 from fieldsight.dataset.group_hints import suggest_groups
 from fieldsight.dataset.grouping import find_ties, stated_keys
 from fieldsight.dataset.reading import Source, require_images
 from fieldsight.findings import Finding, counted
+from fieldsight.paths import shown
 from fieldsight.project.intake import UnrelatedDataError, gather
 from fieldsight.project.project import Project
 from fieldsight.project.records import Settings
-from fieldsight.storage import shown
 from fieldsight.workflows.options import DataOptions, settings_with
 
 if TYPE_CHECKING:
@@ -39,16 +41,24 @@ class Inspection:
 def inspect_data(
     project: Project, source: Source | None, options: DataOptions, seed: int, *, use_network: bool
 ) -> Inspection:
+    """A run that was stopped goes on from the project's cache, or outside a project from one of its own."""
+    with until_finished("audit", source) as scratch:
+        return _inspect(project, source, options, seed, use_network, scratch)
+
+
+def _inspect(
+    project: Project, source: Source | None, options: DataOptions, seed: int, use_network: bool, scratch: Path
+) -> Inspection:
     stored = project.settings()
     in_project = source is None or bool(project.sources())
     try:
         settings = settings_with(stored, options)
-        images = gather(project if in_project else None, source, settings).images
+        images = gather(project if in_project else None, source, settings, cache=scratch).images
     except UnrelatedDataError:
         in_project, settings = False, settings_with(Settings(), options)
-        images = gather(None, source, settings).images
+        images = gather(None, source, settings, cache=scratch).images
     require_images(images, "the data")
-    cache = project.cache if in_project else None
+    cache = project.cache if in_project else scratch
     keys, findings = stated_keys(images.dataset, settings.grouping)
     ties = find_ties(images.records, keys, infer=settings.grouping.infer, cache=cache)
     groups = ties.groups(len(keys))

@@ -1,10 +1,10 @@
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fieldsight.cluster import spreading
 from fieldsight.drift.observations import OBSERVATION, Observations, is_usable, observe, with_decisions
 from fieldsight.drift.reference import REFERENCE_FILE, Reference
 from fieldsight.drift.results import CameraStatus, Monitoring
@@ -15,8 +15,9 @@ from fieldsight.drift.trends import trends
 from fieldsight.drift.watching import LEAST_IMAGES, WINDOWS, Watched, budget_of_look, watch, with_images
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, counted, some_of
-from fieldsight.images.formats import MAX_MEGAPIXELS
+from fieldsight.images.formats import MAX_MEGAPIXELS, files_in
 from fieldsight.names import name_key
+from fieldsight.paths import StrPath, flattened, shown
 from fieldsight.predictions.decisions import ANOMALOUS, UNCERTAIN
 from fieldsight.progress import tracked
 from fieldsight.project.history import History, Totals, written_time
@@ -24,7 +25,7 @@ from fieldsight.project.models import DEFAULT_PROJECT, model_folder, project_of_
 from fieldsight.project.reviews import DISPUTED, OPEN_STATES, Case, Reviews, weighted
 from fieldsight.report.monitoring import camera_name, monitor_page
 from fieldsight.runtime.card import Card, read_card
-from fieldsight.storage import StrPath, output_file, shown, write_text, written_whole
+from fieldsight.storage import output_file, write_text, written_whole
 
 LARGEST_WINDOW = 5000  # twins are found among all pairs
 NEWEST_LABELS = 2000
@@ -35,6 +36,7 @@ SHOWN_IMAGES = 8
 PROMISE_BUDGET = 0.25  # of the false-alarm rate, where the model has a promise
 
 
+@spreading
 def monitor(
     *given: StrPath | Iterable[StrPath],
     paths: Iterable[StrPath] = (),
@@ -43,13 +45,10 @@ def monitor(
     window: int | None = None,
     report: StrPath | None = None,
     max_megapixels: float = MAX_MEGAPIXELS,
+    ray: str | None = None,
 ) -> Monitoring:
     """Compare the latest logged decisions, or these images, with those that the model was calibrated on."""
-    listed = [
-        path
-        for entry in (*given, paths)
-        for path in ([entry] if isinstance(entry, str | os.PathLike) else entry)
-    ]
+    listed = flattened([*given, paths])
     if window is not None and not LEAST_IMAGES <= window <= LARGEST_WINDOW:
         raise FieldsightError(f"--window takes {LEAST_IMAGES} to {LARGEST_WINDOW:,} images, not {window}.")
     target = None if report is None else output_file(report, (".html",), "--report")
@@ -115,11 +114,9 @@ def monitor_log(project: Path, folder: Path, window: int | None = None) -> Monit
 
 
 def monitor_files(
-    project: Path, folder: Path, paths: list[StrPath], window: int | None, max_megapixels: float
+    project: Path, folder: Path, paths: list[str], window: int | None, max_megapixels: float
 ) -> Monitoring:
     """One look at one window."""
-    from fieldsight.workflows.predict import files_in
-
     card, files = read_card(folder), list(files_in(paths))
     reference = _reference(project, folder, card)
     chosen = files[-window:] if window else files[:: -(-len(files) // LARGEST_WINDOW)]

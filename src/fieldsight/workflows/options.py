@@ -9,8 +9,8 @@ from fieldsight.dataset.reading import Source
 from fieldsight.decision.goal import Goal, GoalOptions, parse_goal
 from fieldsight.errors import FieldsightError, check_keywords
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath, located
 from fieldsight.project.records import Settings
-from fieldsight.storage import StrPath, absolute
 
 
 class DataOptions(TypedDict, total=False):
@@ -52,7 +52,7 @@ def source_of(data: StrPath | None, options: DataOptions) -> Source | None:
         if root or column:
             raise FieldsightError("--root and --column describe a table. Give DATA with them.")
         return None
-    return Source(absolute(data), None if root is None else absolute(root), column)
+    return Source(located(data), None if root is None else located(root), column)
 
 
 def settings_with(stored: Settings, options: DataOptions) -> Settings:

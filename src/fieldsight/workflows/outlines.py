@@ -6,8 +6,8 @@ from fieldsight.evaluation.pixels import count_pixels, no_pixels
 from fieldsight.findings import Finding, about_images
 from fieldsight.images.masks import defect_mask
 from fieldsight.images.preprocess import Preprocess
+from fieldsight.paths import naming
 from fieldsight.runtime.maps import over_frame
-from fieldsight.storage import naming
 
 # Larger images are compared at this many pixels. A good image has no outline to follow, so it needs fewer.
 MASK_PIXELS, GOOD_PIXELS = 1_000_000, 65_536

@@ -13,7 +13,7 @@ import onnx
 from PIL import Image
 
 from fieldsight.dataset.dataset import VALIDATION
-from fieldsight.errors import FieldsightError, UnreadableImageError
+from fieldsight.errors import FieldsightError, UnreadableImageError, needing
 from fieldsight.exporters.lowering import Unsupported
 from fieldsight.exporters.timing import RUNTIMES, Timing, installed_runtimes, timings
 from fieldsight.findings import Finding
@@ -21,18 +21,18 @@ from fieldsight.graphs import cost
 from fieldsight.graphs.inputs import USUAL_SIZE, example_inputs, read_onnx
 from fieldsight.graphs.quantise import Quantiser, precision_of
 from fieldsight.graphs.tracing import Array, Trace, trace
-from fieldsight.images.decode import decode, read_file
+from fieldsight.images.decode import decode
+from fieldsight.images.files import read_file
 from fieldsight.images.preprocess import OVERSAMPLING, Preprocess
 from fieldsight.methods.device_options import check_positive
 from fieldsight.names import Names, names
-from fieldsight.nets.catalogue import needing
 from fieldsight.parallel import usable_cores
+from fieldsight.paths import StrPath, shown
 from fieldsight.progress import announce
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.runtime.model import load
 from fieldsight.runtime.session import MOST_THREADS, times_ms
-from fieldsight.storage import StrPath, shown
 
 Kind = Literal["model", "onnx", "timm"]
 

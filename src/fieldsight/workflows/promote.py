@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
 from fieldsight.errors import FieldsightError
+from fieldsight.paths import StrPath
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.records import PROMOTION, Event, now
 from fieldsight.project.trial import load_working
-from fieldsight.storage import StrPath
 
 
 @dataclass(frozen=True)

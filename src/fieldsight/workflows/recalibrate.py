@@ -1,21 +1,23 @@
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TEST, TRAIN, VALIDATION
 from fieldsight.decision.choose_policy import check_goal
-from fieldsight.drift.reference import REFERENCE_FILE
+from fieldsight.drift.reference import REFERENCE_FILE, Reference
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
 from fieldsight.evaluation.promises import Prevalence
-from fieldsight.methods.remembered import BANK_FILE
+from fieldsight.methods.remembered import BANK_FILE, read_remembered
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
-from fieldsight.project.records import LOOK, Event, now
 from fieldsight.project.seen import read_seen
 from fieldsight.runtime.card import read_card
-from fieldsight.runtime.model import read_graph
-from fieldsight.storage import StrPath
+from fieldsight.runtime.folder import read_stored
+from fieldsight.runtime.vetting import read_graph
 from fieldsight.tables.categories import normal_position
 from fieldsight.workflows.drafting import Draft
 from fieldsight.workflows.held_out import fresh_data, stored_part
@@ -31,6 +33,7 @@ from fieldsight.workflows.scoring import slices_for
 from fieldsight.workflows.shipping import ship
 
 
+@spreading
 def recalibrate(
     data: StrPath | None = None,
     *,
@@ -39,6 +42,7 @@ def recalibrate(
     slice: Names = None,
     prevalence: Prevalence = None,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataAndGoalOptions],
 ) -> FitResult:
     """Refit the calibrator and the policy, as a new model; the network stays as it is.
@@ -66,12 +70,8 @@ def recalibrate(
         else:
             sealed = {h for h, placement in store.placements(split_number).items() if placement.side == TEST}
             images = fresh_data(store, card, source, data_options, trained, sealed)
-        kept = {
-            file.name: file.read_bytes()
-            for file in folder.iterdir()
-            if file.name in (BANK_FILE, REFERENCE_FILE)
-        }
-        result = ship(
+        kept = _carried_over(folder)
+        return ship(
             store,
             Draft(card, read_graph(folder, card), seen, split_number, source, kept),
             images,
@@ -81,9 +81,13 @@ def recalibrate(
             findings=images.all_findings(),
             max_megapixels=settings.max_megapixels,
         )
-        if source is not None:
-            store.look(
-                Event(now(), LOOK, f"recalibrate on {source.location.name}", result.model),
-                images.dataset["hash"],
-            )
-        return result
+
+
+def _carried_over(folder: Path) -> dict[str, bytes]:
+    """The further files of a model, once they are known to be whole."""
+    read_remembered(folder)
+    if (folder / REFERENCE_FILE).exists():
+        Reference.read(folder / REFERENCE_FILE)
+    return {
+        file.name: read_stored(file) for file in folder.iterdir() if file.name in (BANK_FILE, REFERENCE_FILE)
+    }

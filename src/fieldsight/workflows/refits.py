@@ -11,10 +11,8 @@ from fieldsight.dataset.reading import Surveyed
 from fieldsight.decision.calibrator import Calibrator
 from fieldsight.decision.choose_policy import choose_policy
 from fieldsight.decision.decide import decided
-from fieldsight.decision.fit_calibrator import fit_curve
 from fieldsight.decision.goal import Goal
 from fieldsight.decision.policy import Policy
-from fieldsight.decision.score_policy import choose_score_policy
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import calibrated
 from fieldsight.findings import Finding
@@ -26,10 +24,10 @@ from fieldsight.nets.catalogue import Backbone, backbone_graph
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.project.project import Project
 from fieldsight.runtime.card import Card
-from fieldsight.runtime.embedding import BLOCK
-from fieldsight.runtime.features import Extractor
+from fieldsight.runtime.features import Extractor, flips
 from fieldsight.runtime.model import Model
 from fieldsight.tables.categories import positions
+from fieldsight.workflows.calibrating import calibrate_scores
 from fieldsight.workflows.drafting import SUSPECT_ABOVE
 from fieldsight.workflows.scoring import labelled, score
 
@@ -71,11 +69,8 @@ class ClassifierRefits:
         if len(np.unique(train.groups)) < 2 or len(train.labels().names) < 2:
             return None
         fitted, _, policy = self._fit(train)
-        paths, hashes, views = images["path"], images["hash"], flipped_views(self._pool)
-        blocks = (slice(start, start + BLOCK) for start in range(0, len(images), BLOCK))
-        outputs = [
-            fitted.outputs(self._extractor.features(paths[at], hashes[at], views)[:, 0]) for at in blocks
-        ]
+        blocks = self._extractor.blocks(images["path"], images["hash"], flips(flipped_views(self._pool)))
+        outputs = [fitted.outputs(block[:, 0]) for block in blocks]
         return decided(self._rows(train, images, *map(np.concatenate, zip(*outputs, strict=True))), policy)
 
     def _fit(self, train: Dataset) -> tuple[Fitted, LabelledPredictions, Policy]:
@@ -123,20 +118,9 @@ class DetectorRefits:
         trusting = SUSPECT_ABOVE not in card.training.choices
         detector = fit_detector(replace(self._job, train=train), good, card.method, trust_good=trusting)
         folds = labelled(card, card.classes, train.dataset.frame, detector.scores, detector.novelty)
-        # As in a fit, a defect among the good images must not bend the curve.
-        scores = np.where(
-            good, np.minimum(detector.scores, detector.suspect_above or np.inf), detector.scores
-        )
-        calibrator, goal = fit_curve(scores, ~good), _within_reach(card.policy.goal, folds)
-        evidence = calibrated(folds.take(np.flatnonzero(detector.fair)), calibrator)
-        policy = choose_score_policy(
-            evidence,
-            goal,
-            calibrator,
-            held_out=0,
-            seed=self._job.seed,
-            suspect_above=detector.suspect_above or np.inf,
-        )[0]
+        evidence, goal = folds.take(np.flatnonzero(detector.fair)), _within_reach(card.policy.goal, folds)
+        limit = detector.suspect_above or np.inf
+        calibrator, policy, _ = calibrate_scores(evidence, goal, 0, self._job.seed, limit)
         refitted = replace(card, preprocess=detector.preprocess, calibrator=calibrator, policy=policy)
         return Model(refitted, detector.graph), folds
 

@@ -1,18 +1,18 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from fieldsight.auditing.noise import ANSWER
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TEST, Dataset
 from fieldsight.findings import Finding, about_images, some_of
+from fieldsight.paths import StrPath, joined, located, parent
 from fieldsight.project.intake import take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.records import RELABEL, Event, LabelChange, now
-from fieldsight.storage import StrPath
 from fieldsight.tables.categories import MISSING, positions
 from fieldsight.tables.read import TableSource, read_table
 from fieldsight.tables.table import Table
@@ -27,6 +27,7 @@ class Relabelling:
     findings: list[Finding]
 
 
+@spreading
 def relabel(
     table: TableSource,
     *,
@@ -34,6 +35,7 @@ def relabel(
     column: Mapping[str, str] | None = None,
     new_classes: bool = False,
     seed: int = 0,
+    ray: str | None = None,
 ) -> Relabelling:
     """Apply a table of `path` or `id` and `label`.
 
@@ -44,7 +46,9 @@ def relabel(
     answers = read_table(table, expected=("path", "id", *ANSWER_COLUMNS), column=column)
     with store.locked():
         dataset = store.dataset()
-        rows = _rows(answers, dataset, Path(table).parent if isinstance(table, str | os.PathLike) else Path())
+        rows = _rows(
+            answers, dataset, parent(located(table)) if isinstance(table, str | os.PathLike) else "."
+        )
         labels = _labels(answers, dataset.labels().names, new_classes=new_classes)
         hashes, wanted = dataset["hash"], dict[str, str]()
         disagrees = [
@@ -73,7 +77,7 @@ def relabel(
     return Relabelling(changes, len(wanted) - len({change.hash for change in changes}), findings)
 
 
-def _rows(answers: Table, dataset: Dataset, folder: Path) -> list[int]:
+def _rows(answers: Table, dataset: Dataset, folder: str) -> list[int]:
     """Each answer's image, by its id, or by a path from the working directory or the table's folder."""
     by_id = {name: row for row, name in enumerate(dataset["id"])}
     by_path = {os.path.realpath(path): row for row, path in enumerate(dataset["path"])}
@@ -81,7 +85,8 @@ def _rows(answers: Table, dataset: Dataset, folder: Path) -> list[int]:
     names = answers.filled_text(column).str.replace_all("\\", "/", literal=True).to_list()
     rows = [
         by_id.get(
-            name, by_path.get(os.path.realpath(name), by_path.get(os.path.realpath(folder / name), MISSING))
+            name,
+            by_path.get(os.path.realpath(name), by_path.get(os.path.realpath(joined(folder, name)), MISSING)),
         )
         for name in names
     ]

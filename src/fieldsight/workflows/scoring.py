@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -19,12 +18,12 @@ from fieldsight.evaluation.results import Evaluation, Record
 from fieldsight.findings import Finding, about_images, some_of
 from fieldsight.images.formats import MAX_MEGAPIXELS
 from fieldsight.names import NORMAL_NAMES
+from fieldsight.paths import StrPath, file_versions, joined, located, shown
 from fieldsight.predictions.labelled import LabelledPredictions, default_positive
 from fieldsight.progress import tracked
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.model import Batch, Model
 from fieldsight.stats.components import renumbered
-from fieldsight.storage import shown
 from fieldsight.tables.categories import MISSING, positions
 from fieldsight.tables.table import find_column
 from fieldsight.workflows.outlines import Outlines
@@ -130,15 +129,18 @@ def slices_for(card: Card, dataset: Dataset, asked: Sequence[str]) -> list[str]:
 
 
 def with_pictures(
-    rows: LabelledPredictions, paths: pl.Series, start: Path
+    rows: LabelledPredictions, paths: pl.Series, start: StrPath
 ) -> tuple[LabelledPredictions, Dataset | None]:
     """Another model's predictions with slices from the pixels, where its images are at hand."""
     typed = paths.fill_null("").str.replace_all("\\", "/", literal=True).to_list()
     # Our own output gives paths from the working directory.
-    folder = next((folder for folder in (start, Path()) if (folder / typed[0]).is_file()), None)
+    version = file_versions()
+    folder = next(
+        (folder for folder in map(located, (start, ".")) if version(joined(folder, typed[0]))), None
+    )
     if folder is None:
         return rows, None
-    listed = Dataset.of({"id": rows.ids, "path": [str(folder / path) for path in typed]}, {})
+    listed = Dataset.of({"id": rows.ids, "path": [joined(folder, path) for path in typed]}, {})
     images = read_again(listed, None, MAX_MEGAPIXELS)
     measured = {name: values for name, values in _pixel_slices(images).items() if name not in rows.metadata}
     readable = pl.Series(images.dataset["id"], dtype=pl.String)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Unpack
 
+from fieldsight.cluster import spreading
 from fieldsight.evaluation.promises import Prevalence
 from fieldsight.findings import Finding
 from fieldsight.methods.device_options import check_device_options, check_positive
@@ -11,11 +12,12 @@ from fieldsight.methods.job import LATENCY_BUDGET_MS, Job, Network
 from fieldsight.methods.racing import Candidate, Outcome, Race
 from fieldsight.methods.trials import REFUSED, Bench
 from fieldsight.names import Names
+from fieldsight.paths import StrPath, shown
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.report.front import search_page
 from fieldsight.report.pages import for_notebook
-from fieldsight.storage import StrPath, shown, write_text
+from fieldsight.storage import write_text
 from fieldsight.workflows.fit import fit
 from fieldsight.workflows.options import DataAndGoalOptions
 from fieldsight.workflows.results import EvaluationResult
@@ -43,6 +45,7 @@ class SearchResult:
         return for_notebook(search_page(self))
 
 
+@spreading
 def search(
     data: StrPath | None = None,
     *,
@@ -58,6 +61,7 @@ def search(
     slice: Names = None,
     prevalence: Prevalence = None,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataAndGoalOptions],
 ) -> SearchResult:
     """Within `time` seconds, fit and save the best classifier that takes at most `latency` milliseconds.

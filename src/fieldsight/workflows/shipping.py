@@ -21,15 +21,16 @@ from fieldsight.images.decode import decode
 from fieldsight.methods.building import stamped
 from fieldsight.methods.job import LATENCY_BUDGET_MS
 from fieldsight.methods.remembered import BANK_FILE, unpacked
+from fieldsight.paths import shown
 from fieldsight.progress import announce
 from fieldsight.project.project import Project
 from fieldsight.project.records import DataState, ModelEntry, now
-from fieldsight.project.seen import grouping_of, seen_table
+from fieldsight.project.seen import grouping_of, packed_seen, seen_table
 from fieldsight.report.documents import model_card
 from fieldsight.report.pages import evaluation_page
-from fieldsight.runtime.card import CARD_FILE, FORMAT, GRAPH_FILE, SEEN_FILE, Card
+from fieldsight.runtime.card import FORMAT, Card
+from fieldsight.runtime.folder import CARD_FILE, GRAPH_FILE, SEEN_FILE
 from fieldsight.runtime.model import Model
-from fieldsight.storage import shown
 from fieldsight.workflows.calibrating import calibrate, refuse_defects_taken_as_good
 from fieldsight.workflows.drafting import Draft
 from fieldsight.workflows.gallery import gallery
@@ -80,7 +81,10 @@ def ship(
     graph = stamped(draft.graph, card)
     model = Model(card, graph)
     latency = model.measure_latency(decode(held_out.dataset["path"][0], max_megapixels=max_megapixels).pixels)
-    card = replace(card, graph_sha256=hashlib.sha256(graph).hexdigest(), latency_ms=latency)
+    keys = stated_keys(held_out.dataset, grouping_of(card), strict=False)[0]
+    seen = packed_seen(pl.concat([draft.seen, seen_table(held_out, keys, VALIDATION)], how="diagonal"))
+    graph_hash, seen_hash = (hashlib.sha256(content).hexdigest() for content in (graph, seen))
+    card = replace(card, graph_sha256=graph_hash, seen_sha256=seen_hash, latency_ms=latency)
     every = [
         *calibration.findings,
         *draft.findings,
@@ -91,8 +95,6 @@ def ship(
     ]
     folder = project.models / card.id
     validation = EvaluationResult.of(evaluation, report=shown(folder / REPORT_FILE))
-    keys = stated_keys(held_out.dataset, grouping_of(card), strict=False)[0]
-    seen = pl.concat([draft.seen, seen_table(held_out, keys, VALIDATION)], how="diagonal")
     page = evaluation_page(
         replace(validation, findings=every),
         f"Model {card.id}: validation",
@@ -111,7 +113,7 @@ def ship(
     )
 
     def write(partial: Path) -> None:
-        for name, content in (draft.files | {GRAPH_FILE: graph}).items():
+        for name, content in (draft.files | {GRAPH_FILE: graph, SEEN_FILE: seen}).items():
             (partial / name).write_bytes(content)
         # A handful of defects given to a detector is no picture of the field, so it keeps its reference.
         if not (
@@ -126,14 +128,13 @@ def ship(
         (partial / CARD_FILE).write_text(card.to_json(), encoding="utf-8")
         (partial / REPORT_FILE).write_text(page, encoding="utf-8")
         (partial / MODEL_CARD_FILE).write_text(model_card(card, evaluation, every), encoding="utf-8")
-        with (partial / SEEN_FILE).open("wb") as file:
-            seen.unique(["role", "hash"], maintain_order=True).write_parquet(file)
 
     goal_met = evaluation.goal.achieved if evaluation.goal and evaluation.goal.stated else None
     project.save_model(
         ModelEntry(card.id, card.created, draft.split_number, 0, goal_met, draft.calibration_source),
         write,
         state,
+        held_out.dataset["hash"],
     )
     trained = draft.seen.filter(role=TRAIN)
     sizes = {TRAIN: PartSize(sum(card.training.images.values()), trained["group"].n_unique())}
@@ -156,8 +157,7 @@ def touched_test_finding(looks: int) -> Finding:
     return Finding(
         "test_not_untouched",
         f"The test set is no longer untouched: this model was fitted after {counted(looks, 'look')} at it, "
-        "so choices "
-        "may have been tuned to it. Seal a fresh one with fieldsight add NEW_DATA --fresh-test.",
+        "so choices may have been tuned to it. Seal a fresh one with fieldsight add NEW_DATA --fresh-test.",
     )
 
 
@@ -166,8 +166,7 @@ def _cautions(project: Project, card: Card, dataset: Dataset, budget_ms: float |
         Finding(
             "fitted_on_validation",
             "The calibration and thresholds were fitted on these validation images, which flatters "
-            "calibration, "
-            "the review rate and any goal. Only fieldsight test measures them fairly.",
+            "calibration, the review rate and any goal. Only fieldsight test measures them fairly.",
         )
     ]
     if looks := project.looks_at(dataset.part(TEST)["hash"]):

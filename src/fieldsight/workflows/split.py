@@ -2,14 +2,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Unpack
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.adequacy import class_counts, part_sizes
 from fieldsight.dataset.dataset import PartSize
 from fieldsight.findings import Finding
+from fieldsight.paths import StrPath, shown
 from fieldsight.project.intake import UnrelatedDataError, take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.records import Settings
-from fieldsight.storage import StrPath, output_file, shown
+from fieldsight.storage import output_file
 from fieldsight.tables.formats import KINDS
 from fieldsight.tables.write import write_table
 from fieldsight.workflows.options import DataOptions, settings_with, source_of
@@ -40,12 +42,14 @@ class SplitResult:
         )
 
 
+@spreading
 def split(
     data: StrPath | None = None,
     *,
     project: StrPath | None = None,
     output: StrPath | None = None,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataOptions],
 ) -> SplitResult:
     """The split that `fit` would use.

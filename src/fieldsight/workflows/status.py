@@ -3,12 +3,12 @@ from dataclasses import dataclass
 from fieldsight.dataset.adequacy import class_counts, part_sizes
 from fieldsight.dataset.dataset import ASIDE, RETIRED, TEST, PartSize
 from fieldsight.errors import FieldsightError
+from fieldsight.paths import StrPath, shown
 from fieldsight.project.history import History
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.records import LOOK, Event, LabelChange
 from fieldsight.project.reviews import Reviews
-from fieldsight.storage import StrPath, shown
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fieldsight.arrays import Floats
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TRAIN, VALIDATION
 from fieldsight.dataset.reading import Surveyed
 from fieldsight.decision.decide import decided
@@ -20,6 +21,7 @@ from fieldsight.images.corruptions import (
     conditions,
 )
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath, shown
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
@@ -34,7 +36,7 @@ from fieldsight.robustness.trials import Trials, at_size
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES, Resampler
-from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.storage import output_file, write_text
 from fieldsight.workflows.held_out import stored_part
 from fieldsight.workflows.holding_out import held_out_in_turn
 from fieldsight.workflows.scoring import score
@@ -55,6 +57,7 @@ class StressResult(Stress):
         return for_notebook(stress_page(self, []))
 
 
+@spreading
 def stress(
     *,
     project: StrPath = DEFAULT_PROJECT,
@@ -68,6 +71,7 @@ def stress(
     report: StrPath | None = None,
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 0,
+    ray: str | None = None,
 ) -> StressResult:
     """Score a sample of validation images under each corruption, or refit without each value of a column.
 
@@ -127,9 +131,7 @@ def stress(
         findings=[*refit_findings, *_about_sample(sample, validation), *validation.all_findings(), *unknown],
     )
     result = replace(result, verdict=stress_verdict(result))
-    write_text(
-        target, stress_page(result, trials.pictures(sample.dataset["path"][0], sample.dataset["hash"][0]))
-    )
+    write_text(target, stress_page(result, trials.pictures(sample.dataset["path"][0])))
     return result
 
 

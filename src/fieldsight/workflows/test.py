@@ -1,9 +1,11 @@
 from typing import Unpack
 
+from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TEST
 from fieldsight.evaluation.judge import Judging, judge
 from fieldsight.evaluation.promises import Prevalence
 from fieldsight.names import Names, names
+from fieldsight.paths import StrPath, shown
 from fieldsight.project.models import DEFAULT_PROJECT, model_folder
 from fieldsight.project.project import Project
 from fieldsight.project.records import LOOK, Event, now
@@ -11,7 +13,7 @@ from fieldsight.project.seen import read_seen
 from fieldsight.report.pages import evaluation_page
 from fieldsight.runtime.model import load
 from fieldsight.stats.resampling import DEFAULT_RESAMPLES
-from fieldsight.storage import StrPath, output_file, shown, write_text
+from fieldsight.storage import output_file, write_text
 from fieldsight.workflows.drop import drop_from_validation
 from fieldsight.workflows.gallery import gallery
 from fieldsight.workflows.held_out import fresh_data, stored_part
@@ -21,6 +23,7 @@ from fieldsight.workflows.scoring import score, slices_for, with_paths
 from fieldsight.workflows.shipping import touched_test_finding
 
 
+@spreading
 def test(
     data: StrPath | None = None,
     *,
@@ -31,6 +34,7 @@ def test(
     report: StrPath | None = None,
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 0,
+    ray: str | None = None,
     **options: Unpack[DataOptions],
 ) -> TestResult:
     """Judge a model on the sealed split, or on fresh labelled DATA. The ledger counts each look."""
@@ -50,7 +54,7 @@ def test(
 
     drop = None if source is None else drop_from_validation(store, loaded, seen, rows, judging)
 
-    what = "the sealed split" if source is None else source.location.name
+    what = "the sealed split" if source is None else source.name
     looks = store.look(Event(now(), LOOK, f"test on {what}", card.id), images.dataset["hash"])
     entry = store.entry(card.id)
     earlier = [number for number in looks if entry and number <= entry.ledger_number]

@@ -11,8 +11,8 @@ from pydantic import PositiveFloat, TypeAdapter
 
 from fieldsight.errors import FieldsightError
 from fieldsight.parallel import usable_cores
+from fieldsight.paths import StrPath
 from fieldsight.runtime.session import MOST_THREADS
-from fieldsight.storage import StrPath
 from fieldsight.workflows.profile import profile
 
 MOST_BYTES = 2**25

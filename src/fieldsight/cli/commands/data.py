@@ -6,13 +6,14 @@ import typer
 from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
-from fieldsight.cli.options import PROJECT, RESAMPLES
+from fieldsight.cli.declaring import DATA, GROUPS, READING, command
+from fieldsight.cli.options import RESAMPLES
 from fieldsight.cli.running import run
 
 app = typer.Typer()
 
 
-@app.command()
+@command(app, DATA)
 def audit(
     context: Context,
     data: o.Data = None,
@@ -28,60 +29,35 @@ def audit(
         str | None, Option(help="Estimate the share of wrong labels from a checked sample.", metavar="TABLE")
     ] = None,
     report: o.Report = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Find duplicates, unfit images, shortcuts and doubtful labels."""
     run(context)
 
 
-@app.command()
+@command(app, DATA)
 def split(
     context: Context,
     data: o.Data = None,
     output: o.Output = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
     project: Annotated[str | None, Option(help="Store the split in this project.", metavar="DIR")] = None,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Write each image's group and side, by default as CSV."""
     run(context)
 
 
-@app.command()
+@command(app, GROUPS, READING)
 def add(
     context: Context,
     data: Annotated[str, Argument(help="A folder or table of new labelled images.")],
     fresh_test: Annotated[
         bool, Option("--fresh-test", help="Seal them as the test set, and retire the old one.")
     ] = False,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Bring new images into the project. No earlier image moves."""
     run(context)
 
 
-@app.command()
+@command(app)
 def relabel(
     context: Context,
     table: Annotated[str, Argument(help="path or id, and label.")],
@@ -89,15 +65,12 @@ def relabel(
         bool, Option("--new-classes", help="Accept labels that the project does not have yet.")
     ] = False,
     column: o.Column = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Correct labels in the project, and keep their history."""
     run(context)
 
 
-@app.command()
+@command(app)
 def agreement(
     context: Context,
     table: Annotated[
@@ -108,15 +81,12 @@ def agreement(
     group: o.Group = None,
     column: o.Column = None,
     resamples: o.Resamples = RESAMPLES,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Measure how far raters agree beyond chance."""
     run(context)
 
 
-@app.command()
-def datasheet(context: Context, project: o.Project = PROJECT, seed: o.Seed = 0, json: o.Json = False) -> None:
+@command(app)
+def datasheet(context: Context) -> None:
     """Write the data's facts, open questions and labelling guide."""
     run(context)

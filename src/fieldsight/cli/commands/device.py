@@ -6,13 +6,13 @@ import typer
 from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
-from fieldsight.cli.options import PROJECT
+from fieldsight.cli.declaring import DATA, GOALS, JUDGING, command
 from fieldsight.cli.running import run
 
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 def profile(
     context: Context,
     name: Annotated[
@@ -41,15 +41,12 @@ def profile(
         str | None, Option(help="Time decoding and preprocessing on this.", metavar="FILE")
     ] = None,
     layers: Annotated[bool, Option("--layers", help="List every layer, not only the costliest.")] = False,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Count a network's work, and time it on this machine."""
-    run(context, "seed", "layers")
+    run(context, "layers")
 
 
-@app.command()
+@command(app, DATA, JUDGING, GOALS)
 def search(
     context: Context,
     data: o.Data = None,
@@ -70,30 +67,12 @@ def search(
     ] = None,
     imbalance: Annotated[str, Option(help="As for fit.", metavar="REMEDY")] = "auto",
     roi: Annotated[str | None, Option(help="Use only this region of each image.", metavar="X,Y,W,H")] = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    normal: o.Normal = None,
-    slice: o.Slice = None,
-    recall: o.Recall = None,
-    catch: o.Catch = None,
-    false_alarms: o.FalseAlarms = None,
-    cost: o.Cost = None,
-    review: o.Review = None,
-    auto_accuracy: o.AutoAccuracy = None,
-    prevalence: o.Prevalence = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Find and save the best classifier within a latency budget."""
     run(context)
 
 
-@app.command()
+@command(app)
 def export(
     context: Context,
     to: Annotated[str, Option(help="onnx, openvino, litert, coreml or tensorrt.", metavar="TARGET")] = "onnx",
@@ -105,9 +84,6 @@ def export(
         str | None, Option(help="Check it on these images, in place of validation.", metavar="DIR")
     ] = None,
     model: o.Model = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Write a model for another runtime, and check that it decides the same."""
-    run(context, "seed")
+    run(context)

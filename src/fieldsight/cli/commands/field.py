@@ -6,9 +6,8 @@ import typer
 from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
-from fieldsight.cli.options import PROJECT
-from fieldsight.cli.running import guarded, run
-from fieldsight.errors import FieldsightError
+from fieldsight.cli.declaring import command
+from fieldsight.cli.running import arguments_for, guarded, run
 
 app = typer.Typer()
 
@@ -18,8 +17,9 @@ Sample = Annotated[
 DiskCap = Annotated[float | None, Option(help="The space for kept pictures. By default 2000.", metavar="MB")]
 
 
-@app.command()
+@command(app)
 def predict(
+    context: Context,
     paths: Annotated[list[str], Argument(help="Image files, or folders to search.", metavar="PATH...")],
     output: o.Output = None,
     heatmaps: Annotated[
@@ -37,40 +37,21 @@ def predict(
     disk_cap: DiskCap = None,
     model: o.Model = None,
     max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Write one decision for each image, by default as CSV."""
     from fieldsight.cli.streaming import stream_decisions
 
     with guarded():
-        if wrong := [entry for entry in metadata or () if "=" not in entry]:
-            raise FieldsightError(f'--metadata takes NAME=VALUE, such as camera=left, not "{wrong[0]}".')
-        stream_decisions(
-            paths,
-            project,
-            model,
-            output,
-            max_megapixels,
-            as_json=json,
-            heatmaps=heatmaps,
-            follow=follow,
-            until_idle=until_idle,
-            log=log,
-            metadata=dict(entry.split("=", 1) for entry in metadata or ()),
-            sample=sample,
-            disk_cap=disk_cap,
-            seed=seed,
-        )
+        given = o.api_values(context.params)
+        stream_decisions(as_json=given.pop("json"), **given)
 
 
-@app.command()
+@command(app)
 def serve(
     context: Context,
     host: Annotated[
         str, Option(help="Any address but this machine's own needs a token.", metavar="ADDRESS")
-    ] = ("127.0.0.1"),
+    ] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes a free one.", metavar="N")] = 8000,
     token: Annotated[
         str | None, Option(help="Ask every client for this. By default $FIELDSIGHT_TOKEN.", metavar="TEXT")
@@ -92,20 +73,17 @@ def serve(
     ] = None,
     max_megapixels: o.MaxMegapixels = None,
     model: o.Model = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Answer over HTTP, log each decision, and show the review and monitor pages."""
     import fieldsight
     from fieldsight.cli.views.field import announce_server
 
-    given = o.api_values({name: value for name, value in context.params.items() if name != "json"})
     with guarded():
+        given = arguments_for(fieldsight.serve, context)
         fieldsight.serve(**given, started=lambda server: announce_server(server, context.params))
 
 
-@app.command()
+@command(app)
 def monitor(
     context: Context,
     paths: Annotated[
@@ -118,27 +96,21 @@ def monitor(
     report: o.Report = None,
     model: o.Model = None,
     max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Check for drift, and whether the promise still holds."""
-    run(context, "seed")
+    run(context)
 
 
-@app.command()
+@command(app)
 def promote(
     context: Context,
     model: Annotated[str, Argument(help="A model's id.", metavar="ID")],
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Make predict and serve use this model. An older one rolls back."""
-    run(context, "seed")
+    run(context)
 
 
-@app.command()
-def status(context: Context, project: o.Project = PROJECT, seed: o.Seed = 0, json: o.Json = False) -> None:
+@command(app)
+def status(context: Context) -> None:
     """Show the project's data, models, looks and reviews."""
-    run(context, "seed")
+    run(context)

@@ -6,21 +6,17 @@ import typer
 from typer import Argument, Context, Option
 
 from fieldsight.cli import options as o
-from fieldsight.cli.options import PROJECT, RESAMPLES
+from fieldsight.cli.declaring import DATA, GOALS, JUDGING, command
+from fieldsight.cli.options import RESAMPLES
 from fieldsight.cli.running import run
 
 app = typer.Typer()
 
 
-@app.command()
+@command(app, DATA, JUDGING, GOALS)
 def fit(
     context: Context,
     data: o.Data = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    normal: o.Normal = None,
-    slice: o.Slice = None,
     roi: Annotated[str | None, Option(help="Use only this region of each image.", metavar="X,Y,W,H")] = None,
     method: Annotated[
         str | None, Option(help="classifier, patchcore or autoencoder.", metavar="NAME")
@@ -51,70 +47,28 @@ def fit(
     trust_good: Annotated[
         bool, Option("--trust-good", help="Let a detector learn even the oddest good images.")
     ] = False,
-    recall: o.Recall = None,
-    catch: o.Catch = None,
-    false_alarms: o.FalseAlarms = None,
-    cost: o.Cost = None,
-    review: o.Review = None,
-    auto_accuracy: o.AutoAccuracy = None,
-    prevalence: o.Prevalence = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Split the data by group, fit a model and calibrate it."""
     run(context)
 
 
-@app.command()
+@command(app, DATA, JUDGING)
 def test(
     context: Context,
     data: Annotated[str | None, Argument(help="A fresh labelled set, in place of the sealed split.")] = None,
     model: o.Model = None,
-    slice: o.Slice = None,
-    prevalence: o.Prevalence = None,
     report: o.Report = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
     resamples: o.Resamples = RESAMPLES,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Judge a model on the sealed split. Each look is counted."""
     run(context)
 
 
-@app.command()
+@command(app, DATA, JUDGING, GOALS)
 def recalibrate(
     context: Context,
     data: Annotated[str | None, Argument(help="New labelled images, in place of validation.")] = None,
     model: o.Model = None,
-    recall: o.Recall = None,
-    catch: o.Catch = None,
-    false_alarms: o.FalseAlarms = None,
-    cost: o.Cost = None,
-    review: o.Review = None,
-    auto_accuracy: o.AutoAccuracy = None,
-    prevalence: o.Prevalence = None,
-    normal: o.Normal = None,
-    slice: o.Slice = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    infer_groups: o.InferGroups = None,
-    root: o.Root = None,
-    column: o.Column = None,
-    max_megapixels: o.MaxMegapixels = None,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Refit a model's temperature and thresholds, without training."""
     run(context)

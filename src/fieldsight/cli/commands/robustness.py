@@ -6,13 +6,14 @@ import typer
 from typer import Context, Option
 
 from fieldsight.cli import options as o
-from fieldsight.cli.options import PROJECT, RESAMPLES
+from fieldsight.cli.declaring import command
+from fieldsight.cli.options import RESAMPLES
 from fieldsight.cli.running import run
 
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 def stress(
     context: Context,
     model: o.Model = None,
@@ -33,9 +34,6 @@ def stress(
     ] = None,
     report: o.Report = None,
     resamples: o.Resamples = RESAMPLES,
-    project: o.Project = PROJECT,
-    seed: o.Seed = 0,
-    json: o.Json = False,
 ) -> None:
     """Find where a model breaks: under blur, noise and weather, or at a new site."""
     run(context)

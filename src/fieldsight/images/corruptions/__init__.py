@@ -16,7 +16,7 @@ from fieldsight.errors import FieldsightError, UnreadableImageError, check_seed
 from fieldsight.images.corruptions import blur, camera, digital, noise, weather
 from fieldsight.images.decode import ImageSource, decode
 from fieldsight.images.preprocess import for_viewing, to_rgb
-from fieldsight.storage import printable
+from fieldsight.paths import printable
 
 SEVERITIES = (1, 2, 3, 4, 5)
 LONGEST_SIDE = 32_766  # OpenCV's warps hold coordinates in 16 bits
