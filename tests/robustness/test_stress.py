@@ -39,9 +39,7 @@ def test_the_figures_are_those_of_predict_on_the_corrupted_images(fitted, model)
     assert result.clean["accuracy"] == fitted.validation.metrics["accuracy"]
     images, worst = part("validation"), result.corruptions[1]
     trials = Trials(model.card.preprocess, [Condition("gaussian_noise", 5)], 0, 100)
-    rows = model.predict(
-        [list(trials.pictures(*file))[1] for file in zip(images["path"], images["hash"], strict=True)]
-    )
+    rows = model.predict([list(trials.pictures(path))[1] for path in images["path"]])
     wrong, review = np.array(rows.predicted) != images["label"], np.array(rows.action) == "review"
     assert wrong.any()
     assert {

@@ -242,7 +242,7 @@ def test_a_model_works_far_from_its_project_and_damage_is_an_error(fitted_once):
     card = json.loads((far / "model.json").read_text())
     for changed, cause in (
         ({**card, "format": 99}, "format 99"),
-        ({**card, "graph_sha256": ""}, "not the graph"),
+        ({**card, "graph_sha256": ""}, "not the file"),
         ({"format": 1}, "damaged"),
         ({**card, "classes": ["a"]}, "damaged"),
     ):

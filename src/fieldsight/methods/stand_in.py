@@ -45,7 +45,7 @@ def stand_in(network: Network, images: int, classes: tuple[str, ...]) -> Model:
     )
     card = Card(
         format=FORMAT,
-        id="",
+        id="stand-in",
         created="",
         method="classifier",
         backbone=network.name,
