@@ -221,7 +221,8 @@ def odd_model(fitted):
     (folder / "model.json").write_text(json.dumps(card))
 
 
-def test_an_unknown_operator_is_named_and_leaves_nothing(odd_model, tmp_path):
+def test_an_unknown_operator_is_named_and_leaves_nothing(odd_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("fieldsight.runtime.vetting._parts", lambda model: ())  # as if a backbone had it
     for target in ("openvino", "litert", "coreml", "tensorrt"):
         with pytest.raises(FieldsightError, match=r"operator \S*MurmurHash3"):
             fieldsight.export(to=target, output="bundles/out")

@@ -257,3 +257,14 @@ def test_images_that_shaped_the_features_are_no_evidence_by_their_own_scores(mon
     monkeypatch.setattr("fieldsight.methods.detector.ENOUGH_GROUPS", 5)
     result = fieldsight.fit(small(Path("good"), range(40)))
     assert result.validation.goal.promises[0].promise.groups == 32 - result.splits["train"].images // 2
+
+
+def test_a_detector_and_a_classifier_are_compared_on_good_against_any_defect(fitted):
+    detector = fieldsight.fit(method="patchcore", latency=3)
+    assert detector.backbone == fitted.backbone  # the light one, for so small a budget
+    result = fieldsight.compare("m1", "m2")
+    for ours, alone in ((result.metrics_a, fitted), (result.metrics_b, detector)):
+        for figure in ("false_alarm_rate", "escape_rate", "review_rate"):
+            assert ours[figure] == alone.validation.metrics[figure]
+    assert result.metrics_b["auroc"] == detector.validation.metrics["auroc"]
+    assert result.metrics_a["auroc"].value == 1 and "good_or_not" in kinds(result)

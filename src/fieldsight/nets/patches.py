@@ -19,6 +19,7 @@ BLOCKS = (
     "Bottleneck",
     "ConvNeXtBlock",
 )
+PLAIN_BLOCK = "ConvBnAct"  # counts at a stride that has no other, as MobileNetV4's first stages do
 STRIDES = (8, 16, 32)
 MOST_CHANNELS = 1024  # of one stride
 TRACED_SIZE = 64
@@ -36,9 +37,9 @@ class BlockOutputs(nn.Module):
             255 * torch.tensor(network.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std")
         )
         self._maps: list[Tensor] = []
-        for module in network.modules():
-            if type(module).__name__ in BLOCKS:
-                module.register_forward_hook(lambda _, __, output: self._maps.append(output))
+        blocks = [module for module in network.modules() if type(module).__name__ in (*BLOCKS, PLAIN_BLOCK)]
+        for block in blocks:
+            block.register_forward_hook(lambda _, __, output: self._maps.append(output))
         maps = (
             self._outputs(torch.zeros(1, 3, TRACED_SIZE, TRACED_SIZE))
             if network.pretrained_cfg.get("fixed_input_size") is not True
@@ -47,6 +48,7 @@ class BlockOutputs(nn.Module):
         self.taps: list[list[int]] = []
         for stride in STRIDES:
             places = [place for place, values in enumerate(maps) if values.shape[2] * stride == TRACED_SIZE]
+            places = [place for place in places if type(blocks[place]).__name__ in BLOCKS] or places
             while len(places) > 1 and sum(maps[place].shape[1] for place in places) > MOST_CHANNELS:
                 del places[-1 if stride == STRIDES[-1] else 0]
             self.taps.append(places)

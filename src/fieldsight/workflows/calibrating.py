@@ -75,9 +75,9 @@ def _detector(draft: Draft, rows: LabelledPredictions, goal: Goal, seed: int) ->
     suspects = np.flatnonzero((rows.truth == GOOD) & (rows.score > limit))
     findings += about_images(
         "suspect_good",
-        "held out as good, but so odd that they may be defects",
+        "held out as good, but odd enough to be defective",
         rows.ids_of(suspects),
-        "Look at them in the report.",
+        "Look in the report.",
     )
     # Every score is as good as another here, and more of them give a tighter threshold.
     calibrator, policy, reasons = calibrate_scores(

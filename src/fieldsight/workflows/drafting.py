@@ -104,7 +104,7 @@ class Drafting:
         suspects = np.flatnonzero(detector.suspects)
         findings = about_images(
             "suspect_good",
-            "among the good ones, but so odd that they were kept out of the model as defects",
+            "among the good ones, but odd enough to be kept out of the model as defective",
             train.ids(suspects[np.argsort(-detector.scores[suspects])]),
             "Move them out, or if they are good, fit with --trust-good.",
         )
