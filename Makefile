@@ -8,6 +8,7 @@ setup: .venv/.ready
 .venv/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,openvino,litert,coreml,ray,s3,dev]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: setup

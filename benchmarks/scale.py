@@ -41,7 +41,6 @@ STEPS = {
     "promote": ("promote", ["m1"], {}),
     "status": ("status", [], {}),
     "search --time 30": ("search", [], {"time": 30, "latency": 100}),
-    "fit, a detector": ("fit", ["images/glass"], {"project": "detector"}),
 }
 ADDED = 12
 
@@ -109,6 +108,8 @@ if __name__ == "__main__":
             header(name, interface.__name__.replace("_", " "))
             for title, step in STEPS.items():
                 row(title, interface(*step))
+        if name != "100000":
+            row("fit, a detector", through_the_command("fit", ["images/glass"], {"project": "detector"}))
         if name in ("1000", "10000"):
             row("fit --time 120", through_the_command("fit", [], {"time": 120}))
         row("POST /predict", through_http())

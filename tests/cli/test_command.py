@@ -119,7 +119,7 @@ def test_missing_weights_without_a_network_say_how_to_supply_them(fitted):
     ("arguments", "unwanted"),
     [
         (["--help"], {"numpy", "rich"}),
-        (["predict", "photos/spot"], {"torch", "polars", "scipy"}),
+        (["predict", "photos/spot"], {"torch", "polars", "scipy", "onnx"}),
         (["fit"], {"torch"}),
         (["evaluate", "t.csv"], {"torch", "onnxruntime", "cv2"}),
     ],

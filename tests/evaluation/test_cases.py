@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import class_table, kinds, message
 
+import fieldsight
 from fieldsight import FieldsightError, compare, evaluate
 from fieldsight.stats.estimates import Estimate
 
@@ -219,3 +220,9 @@ def test_compare_pairs_rows_by_id_and_so_sees_a_small_gain():
         compare(a, {**b, "id": order + 1})
     with pytest.raises(FieldsightError, match="another label"):
         compare(a, {**b, "label": truth})
+
+
+def test_a_difference_of_shares_stays_within_one():
+    a, b = ({"label": ["x", "y"], "predicted": predicted} for predicted in (["x", "x"], ["y", "y"]))
+    gap = fieldsight.compare(a, b).differences["accuracy"]
+    assert (gap.value, gap.low, gap.high) == (0, -1, 1)

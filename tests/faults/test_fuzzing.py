@@ -174,6 +174,7 @@ def places(value, trail=()):
 def test_model_cards(kind, data, value, monkeypatch):
     """Even where a stranger has stamped the graph to match."""
     monkeypatch.setattr("fieldsight.runtime.vetting.STAMPED", ())
+    monkeypatch.setenv("FIELDSIGHT_CACHE", "cache")
     home = STORED / f"format-2-{kind}"
     with tempfile.TemporaryDirectory() as temporary:
         folder = shutil.copytree(next(home.glob("project/models/*")), Path(temporary, "model"))

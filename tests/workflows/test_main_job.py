@@ -297,3 +297,9 @@ def test_real_photos_from_three_cameras():
     assert result.metrics["ece"].value < 0.06
     assert result.uncalibrated["accuracy"] == result.metrics["accuracy"]
     assert {part.column for part in result.slices} == {"camera", "brightness", "sharpness", "megapixels"}
+
+
+def test_a_refit_names_the_promise_that_it_drops(fitted):
+    fieldsight.recalibrate(recall={"spot": 0.6}, review=0.5)
+    assert "without --recall spot=0.6 --review 0.5." in message(fieldsight.fit(), "options_not_kept")
+    assert "options_not_kept" not in kinds(fieldsight.fit())

@@ -1,6 +1,7 @@
 """What the user asks of the decisions, and the promise that answers it."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -33,6 +34,16 @@ class Goal:
 
     def __bool__(self) -> bool:
         return self != Goal()
+
+    def options(self) -> list[str]:
+        """As they would be typed."""
+        typed = []
+        for name, value in vars(self).items():
+            values = (
+                [f"{key}={part:g}" for key, part in value.items()] if isinstance(value, dict) else [value]
+            )
+            typed += [f"--{name.replace('_', '-')} {shlex.quote(str(v))}" for v in values if v is not None]
+        return typed
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Paired differences between two models on the same images."""
 
+import math
 from dataclasses import dataclass, field
 
 from fieldsight.evaluation.judge import Judging
@@ -9,6 +10,8 @@ from fieldsight.findings import Finding
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.stats.estimates import difference
 from fieldsight.stats.resampling import Resampler
+
+UNBOUNDED = ("nll", "brier", "expected_cost")  # the other figures lie from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,10 @@ def compare_rows(
     resampler = Resampler(a.groups, judging.resamples, judging.seed)
     first, second = measure(a, resampler), measure(b, resampler)
     shared = [name for name in first.metrics if name in second.metrics]
-    differences = {name: difference(first.overall[name], second.overall[name]) for name in shared}
+    differences = {
+        name: difference(first.overall[name], second.overall[name], math.inf if name in UNBOUNDED else 1)
+        for name in shared
+    }
     return Comparison(
         *names,
         len(a),

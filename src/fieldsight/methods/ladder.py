@@ -22,6 +22,7 @@ from fieldsight.stats.stratify import deal
 from fieldsight.training.story import Rung, Story
 
 HELD_OUT_SHARE = 1 / 6
+MOST_HELD_OUT = 1500  # they are scored ten times, and more would take the time for training
 HELD_OUT_LOSS, ASKED = "held_out_loss", "asked"
 LEAST_TUNING_SECONDS = 12  # importing torch and two exports take most of these
 
@@ -31,6 +32,7 @@ class Depth:
     """How far beyond the default fit to go."""
 
     deadline: float  # on `time.monotonic`
+    validation: int  # images that the model must still score by then
     normal: int | None = None
     paste: bool = False
     lessons: Lessons | None = None
@@ -101,7 +103,7 @@ def climb(job: Job, network: Network, depth: Depth) -> tuple[Network, Classifier
         notes.append(advice_finding(advice))
         del steps
         if depth.deadline - time.monotonic() > LEAST_TUNING_SECONDS:
-            tuned = tune(job, standing, examples, yardstick, key, depth.deadline)
+            tuned = tune(job, standing, examples, yardstick, key, depth.deadline, depth.validation)
 
     network, classifier = _joined(standing, tuned, held_out)
     frozen, default = (yardstick.loss(found.classifier.fold_logits[held_out]) for found in (standing, first))
@@ -131,7 +133,8 @@ def climb(job: Job, network: Network, depth: Depth) -> tuple[Network, Classifier
 
 def hold_out(job: Job, scored: Bools) -> Ints:
     train = job.train.dataset
-    side = deal(train.labels().codes, train.groups, (1 - HELD_OUT_SHARE, HELD_OUT_SHARE), job.seed)
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(train))
+    side = deal(train.labels().codes, train.groups, (1 - share, share), job.seed)
     return np.flatnonzero((side == 1) & scored)
 
 

@@ -98,12 +98,18 @@ def taught(examples: Examples, job: Job, lessons: Lessons, seconds: float) -> Ex
 
 
 def tune(
-    job: Job, standing: Standing, examples: Examples, yardstick: Yardstick, key: str, deadline: float
+    job: Job,
+    standing: Standing,
+    examples: Examples,
+    yardstick: Yardstick,
+    key: str,
+    deadline: float,
+    validation: int,
 ) -> Tuned:
     start, frozen = time.monotonic(), standing.classifier.fold_logits[examples.held_out]
     best = yardstick.loss(frozen)
     try:
-        backbone, training, ms = _affordable(job, standing, examples, key)
+        backbone, training, ms, blend_ms = _affordable(job, standing, examples, key)
     except FieldsightError as error:
         return Tuned(
             [Rung("fine-tuning", "hold-out", best, None, False, time.monotonic() - start, str(error))],
@@ -111,8 +117,9 @@ def tune(
             [],
         )
 
-    # The chosen weights are then exported, and run once more on the hold-out.
-    afterwards = 3 + 2 * ms * len(examples.held_out) / 1000 + 10 * (standing.network.precision == "int8")
+    # The chosen weights are then exported, and run once more on the hold-out and on validation.
+    scoring = (2 * ms * len(examples.held_out) + 1.5 * blend_ms * validation) / 1000
+    afterwards = 3 + scoring + 10 * (standing.network.precision == "int8")
     stages = training.run(
         deadline - afterwards, lambda logits: yardstick.loss(yardstick.alone(logits)(logits, logits))
     )
@@ -169,8 +176,12 @@ def samples(examples: Examples) -> list[str]:
     return [data_url(jpeg(resize(pixels, SAMPLE_SIDE, SAMPLE_SIDE))) for pixels in copies]
 
 
-def _affordable(job: Job, standing: Standing, examples: Examples, key: str) -> tuple[str, "Training", float]:
-    """The first backbone that fits the latency budget beside the frozen classifier, and its milliseconds."""
+def _affordable(
+    job: Job, standing: Standing, examples: Examples, key: str
+) -> tuple[str, "Training", float, float]:
+    """The first backbone that fits the latency budget beside the frozen classifier, its time, and their
+    sum.
+    """
     with needing("train"):
         from fieldsight.training.loop import Training
     image = examples.copy(0, 0)[0]
@@ -183,7 +194,7 @@ def _affordable(job: Job, standing: Standing, examples: Examples, key: str) -> t
         ms = Session(training.graph(), ["logits"]).latency(image)
         # The default budget is no order: a busy machine must not cost the user the minutes that they lent.
         if taken + ms < LATENCY_MARGIN * job.budget_ms or (job.latency is None and backbone != LARGER.name):
-            return backbone, training, ms
+            return backbone, training, ms, taken + ms
     raise FieldsightError(
         f"A second network would take {taken + ms:.1f} ms in all, and the budget is {job.budget_ms:g}."
     )

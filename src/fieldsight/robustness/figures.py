@@ -36,9 +36,7 @@ def metrics(found: Measurement) -> Metrics:
 
 def paired_drop(reference: Measurement, found: Measurement) -> Metrics:
     """Both are of the same images, under one resampler."""
-    return {
-        name: _within_one(difference(found.overall[name], reference.overall[name])) for name in metrics(found)
-    }
+    return {name: difference(found.overall[name], reference.overall[name]) for name in metrics(found)}
 
 
 def unpaired_drop(reference: Metrics, found: Metrics) -> Metrics:
@@ -53,11 +51,3 @@ def unpaired_drop(reference: Metrics, found: Metrics) -> Metrics:
         )
 
     return {name: drop(reference[name], found[name]) for name in found if name in reference}
-
-
-def _within_one(gap: Estimate) -> Estimate:
-    return (
-        gap
-        if gap.low is None or gap.high is None
-        else Estimate(gap.value, max(gap.low, -1), min(gap.high, 1))
-    )

@@ -1,5 +1,6 @@
 """A stored model, ready to decide."""
 
+import hashlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from fieldsight.arrays import Floats, Ints
+from fieldsight.cache import Cache, user_cache
 from fieldsight.errors import UnreadableImageError
 from fieldsight.findings import Finding
 from fieldsight.images.decode import ImageSource, Picture
@@ -30,13 +32,14 @@ from fieldsight.predictions.decisions import (
     Predictions,
 )
 from fieldsight.runtime.card import Card, read_card
+from fieldsight.runtime.folder import GRAPH_FILE, read_stored
 from fieldsight.runtime.maps import located
 from fieldsight.runtime.session import Session, median_ms
-from fieldsight.runtime.vetting import read_graph
 
 if TYPE_CHECKING:
     from fieldsight.runtime.saliency import Saliency
 
+VETTED = "vetted-1"  # a new name whenever vetting grows stricter
 BATCH = 8  # spreads the cost of reading the head's weights; 16 is barely faster
 BATCH_PIXELS = 400_000  # larger inputs gain nothing from batches, and would take much memory
 
@@ -225,6 +228,18 @@ class Model:
             name: np.empty((0, len(self.classes)) if name == "logits" else 0) for name in self._outputs
         }
         return self.decide(Batch([], [], outputs))
+
+
+def read_graph(folder: Path, card: Card) -> bytes:
+    """A model is vetted once for each user, since that takes longer than all else before a first decision."""
+    graph = read_stored(folder / GRAPH_FILE, card.graph_sha256)
+    key, vetted = hashlib.sha256(ascii(card).encode()).hexdigest(), Cache(user_cache(), VETTED)
+    if not dict(vetted.read([key])):
+        from fieldsight.runtime.vetting import vet
+
+        vet(folder, card, graph)
+        vetted.write([(key, b"")])
+    return graph
 
 
 def load(folder: StrPath) -> Model:

@@ -1,4 +1,4 @@
-"""Reading a model's graph, once it is known to be plain arithmetic that agrees with its card."""
+"""Whether a model's graph is plain arithmetic that agrees with its card."""
 
 import json
 from collections.abc import Iterator
@@ -10,12 +10,11 @@ from google.protobuf.message import DecodeError, Message
 from pydantic import TypeAdapter
 
 from fieldsight.runtime.card import STAMPED, Card
-from fieldsight.runtime.folder import CARD_FILE, GRAPH_FILE, damaged, read_stored
+from fieldsight.runtime.folder import CARD_FILE, GRAPH_FILE, damaged
 
 
-def read_graph(folder: Path, card: Card) -> bytes:
+def vet(folder: Path, card: Card, graph: bytes) -> None:
     file = folder / GRAPH_FILE
-    graph = read_stored(file, card.graph_sha256)
     try:
         model = onnx.load_from_string(graph)
     except DecodeError as error:
@@ -29,7 +28,6 @@ def read_graph(folder: Path, card: Card) -> bytes:
             raise damaged(file, f"it holds {part.op_type!r}, which no fieldsight model does")
     if differing := _differing(model, card):
         raise damaged(folder / CARD_FILE, f"it and {GRAPH_FILE} differ in their {differing}")
-    return graph
 
 
 def _parts(message: Any) -> Iterator[Message]:

@@ -80,7 +80,7 @@ def mean(resampler: Resampler, values: Floats, limits: tuple[float, float]) -> F
     return Figure(estimate(value, low, high), value + shift, groups)
 
 
-def difference(first: Figure, second: Figure) -> Estimate:
+def difference(first: Figure, second: Figure, widest: float = 1) -> Estimate:
     """Second minus first, where both were measured under the same resamples."""
     if first.estimate.value is None or second.estimate.value is None:
         return Estimate()
@@ -89,4 +89,4 @@ def difference(first: Figure, second: Figure) -> Estimate:
     # Two unseen disagreements (Bonett and Price, 2012): agreement on a few groups proves little.
     variance = float(spread(second.replicates - first.replicates)) + 2 / (groups + 2) ** 2
     reach = float(student(groups)) * math.sqrt(variance)
-    return estimate(value, value - reach, value + reach)
+    return estimate(value, max(value - reach, -widest), min(value + reach, widest))

@@ -11,6 +11,7 @@ from fieldsight.arrays import Bools
 from fieldsight.dataset.dataset import VALIDATION
 from fieldsight.dataset.reading import Source, Surveyed
 from fieldsight.decision.calibrator import Calibrator
+from fieldsight.decision.goal import Goal
 from fieldsight.decision.policy import Policy
 from fieldsight.errors import FieldsightError
 from fieldsight.findings import Finding, about_images
@@ -24,7 +25,7 @@ from fieldsight.predictions.decisions import ANOMALOUS
 from fieldsight.project.project import Project
 from fieldsight.project.seen import read_seen, seen_table
 from fieldsight.runtime.card import FORMAT, Card, Method, Training, read_card
-from fieldsight.runtime.vetting import read_graph
+from fieldsight.runtime.model import read_graph
 from fieldsight.training.story import Story
 
 SUSPECT_ABOVE = "suspect_above"
@@ -166,6 +167,21 @@ def or_earlier(draft: Draft, project: Project) -> Draft:
                 )
                 choices = theirs
     return draft
+
+
+def forgotten_options(card: Card, goal: Goal, project: Project) -> list[Finding]:
+    """Each fit starts from the defaults, which a user who only means to refresh a model may not expect."""
+    try:
+        old = read_card(project.models / (project.field_model() or ""))
+    except FieldsightError:  # there is none, or it is damaged
+        return []
+    options = [] if goal else old.policy.goal.options()
+    if old.preprocess.region and not card.preprocess.region:
+        options.append(f"--roi {','.join(map(str, old.preprocess.region))}")
+    if old.method != card.method:
+        options.append(f"--method {old.method}")
+    message = f"Unlike {old.id}, which was in use, this model was made without {' '.join(options)}."
+    return [Finding("options_not_kept", f"{message} To keep that, pass it again.")] if options else []
 
 
 def having_seen(draft: Draft, unlabelled: Surveyed) -> Draft:

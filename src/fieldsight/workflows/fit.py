@@ -28,7 +28,13 @@ from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import Method, Training
-from fieldsight.workflows.drafting import Drafting, having_seen, or_earlier, without_fold_evidence
+from fieldsight.workflows.drafting import (
+    Drafting,
+    forgotten_options,
+    having_seen,
+    or_earlier,
+    without_fold_evidence,
+)
 from fieldsight.workflows.extra_images import lessons_from, with_synthetic
 from fieldsight.workflows.options import DataAndGoalOptions, divide, settings_with, source_of
 from fieldsight.workflows.results import FitResult
@@ -124,8 +130,8 @@ def fit(
             lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
             for images in (intake.images, train, validation):
                 images.forget_signatures()
-            shipping = SHIPPING_SECONDS + len(validation.dataset) * job.budget_ms / 1000
-            depth = Depth(started + seconds - shipping, good, paste, lessons) if seconds else None
+            deadline = started + (seconds or 0) - SHIPPING_SECONDS
+            depth = Depth(deadline, len(validation.dataset), good, paste, lessons) if seconds else None
             # A wide budget leaves the choice of backbone to the ladder.
             roomy = depth and chooser is choose_network and job.budget_ms >= ROOMY_MS
             network = chooser(replace(job, latency=None) if roomy else job)
@@ -141,6 +147,7 @@ def fit(
                 require_defects(goal, normal)
             draft = drafting.detector(chosen, normal, store, trust_good=trust_good)
             findings = [finding for finding in findings if finding.kind != "class_missing_from_split"]
+        draft.findings[:0] = forgotten_options(draft.card, goal, store)
         result = ship(
             store,
             draft,

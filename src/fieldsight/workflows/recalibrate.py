@@ -17,7 +17,7 @@ from fieldsight.project.project import Project
 from fieldsight.project.seen import read_seen
 from fieldsight.runtime.card import read_card
 from fieldsight.runtime.folder import read_stored
-from fieldsight.runtime.vetting import read_graph
+from fieldsight.runtime.model import read_graph
 from fieldsight.tables.categories import normal_position
 from fieldsight.workflows.drafting import Draft
 from fieldsight.workflows.held_out import fresh_data, stored_part

@@ -30,7 +30,7 @@ from fieldsight.report.documents import model_card
 from fieldsight.report.pages import evaluation_page
 from fieldsight.runtime.card import FORMAT, Card
 from fieldsight.runtime.folder import CARD_FILE, GRAPH_FILE, SEEN_FILE
-from fieldsight.runtime.model import Model
+from fieldsight.runtime.model import Model, load
 from fieldsight.workflows.calibrating import calibrate, refuse_defects_taken_as_good
 from fieldsight.workflows.drafting import Draft
 from fieldsight.workflows.gallery import gallery
@@ -136,6 +136,7 @@ def ship(
         state,
         held_out.dataset["hash"],
     )
+    load(folder)  # so that its first use need not vet it
     trained = draft.seen.filter(role=TRAIN)
     sizes = {TRAIN: PartSize(sum(card.training.images.values()), trained["group"].n_unique())}
     return FitResult(

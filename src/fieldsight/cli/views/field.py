@@ -47,7 +47,8 @@ def show_monitor(result: Monitoring, view: View) -> None:
 
 
 def show_promote(result: Promotion, view: View) -> None:
-    view.say(f"predict and serve now use {result.model}; before, they used {result.previous}.", "bold")
+    before = "" if result.previous == result.model else f", in place of {result.previous}"
+    view.say(f"predict and serve use {result.model}{before}, until another model is promoted.", "bold")
     view.end("predict FOLDER -o decisions.csv")
 
 

@@ -75,7 +75,7 @@ def show_compare(result: Comparison, view: View) -> None:
     from fieldsight.report.wording import METRIC_NAMES
 
     view.say(result.verdict, "bold")
-    look = f" This is look {result.looks} at the test set." if result.looks else ""
+    look = f" This is look {result.looks} at these images." if result.looks else ""
     view.say(f"A is {result.a} and B is {result.b}, on {counted(result.images, 'image')}.{look}")
     rows = [
         (
