@@ -89,6 +89,12 @@ def test_tables_of_predictions(suffix, changes):
         assert sum(map(sum, result.confusion)) == result.images
 
 
+def test_a_table_that_is_cut_after_a_quote():
+    Path("cut.csv").write_text('label,prob.a,prob.b\na,0.9,0.1\nb,0.2,"')
+    with pytest.raises(FieldsightError, match="row 3"):
+        fieldsight.evaluate("cut.csv")
+
+
 @fuzzed
 @given(changes=splices)
 def test_tables_of_images(changes):
@@ -120,6 +126,7 @@ files = st.tuples(st.lists(st.sampled_from(FOLDERS), max_size=3), st.sampled_fro
 
 
 @fuzzed
+@example({"0.png": True, "0.jpg": False, "0_mask.png": False})
 @given(flat=st.dictionaries(files.map(lambda file: "/".join([*file[0], file[1]])), st.booleans(), min_size=1))
 def test_layouts(flat):
     names = list(flat)

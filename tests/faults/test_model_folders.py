@@ -97,6 +97,8 @@ def test_a_graph_cannot_read_another_file(folder, hidden_in):
     [
         (lambda _, card: card.update(id="../../outside"), "plain name"),
         (lambda _, card: card.update(format=3), "model format 3"),
+        (lambda _, card: card.update(classes=["good", "good"]), "class twice"),
+        (lambda _, card: card["policy"].update(weights=[]), "does not fit its classes"),
         (lambda model, _: setattr(model.graph.node[0], "domain", "ai.onnx.contrib"), "no fieldsight model"),
         (lambda model, _: setattr(model.graph.node[0], "op_type", "Unheard"), "does not run"),
         (lambda model, _: model.graph.ClearField("output"), "outputs"),

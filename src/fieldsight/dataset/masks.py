@@ -63,4 +63,4 @@ def find_masks(names: Sequence[str], flatness: Floats) -> dict[int, int | None]:
                 masks[row] = max(
                     partners, key=lambda image: len(set(files[image].parts) & {*files[row].parts, "test"})
                 )
-    return masks
+    return {row: None if image in masks else image for row, image in masks.items()}

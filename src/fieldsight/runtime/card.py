@@ -57,8 +57,11 @@ class Card:
         labels = [rule.label for rule in (*policy.rules, policy.otherwise) if rule] + [
             c for cost in policy.costs for c in cost[:2]
         ]
-        if len(policy.weights or known) != len(known) or any(label not in known for label in labels):
+        weighed = known if policy.weights is None else policy.weights
+        if len(weighed) != len(known) or any(label not in known for label in labels):
             raise ValueError("its policy does not fit its classes")
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("it lists a class twice")
         if not 0 < self.calibrator.temperature < math.inf or self.normal not in (None, *self.classes):
             raise ValueError("its temperature or its good class is not valid")
         if self.is_detector and (self.classes[:1], len(self.classes)) != ((self.normal,), 2):

@@ -36,9 +36,9 @@ def read_stored(file: Path, sha256: str | None = None) -> bytes:
 def parsing(file: Path) -> Iterator[None]:
     try:
         yield
-    except FieldsightError:
+    except (FieldsightError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:  # a damaged archive can raise nearly anything
+    except BaseException as error:  # a damaged file can raise anything, even a panic in Polars
         raise damaged(file, "it cannot be read") from error
 
 

@@ -26,6 +26,8 @@ def vet(folder: Path, card: Card, graph: bytes) -> None:
             part.domain not in ("", "ai.onnx") or part.op_type == "Loop"
         ):
             raise damaged(file, f"it holds {part.op_type!r}, which no fieldsight model does")
+    if card.is_detector and not card.policy.rules:
+        raise damaged(folder / CARD_FILE, "it has no threshold")
     if differing := _differing(model, card):
         raise damaged(folder / CARD_FILE, f"it and {GRAPH_FILE} differ in their {differing}")
 

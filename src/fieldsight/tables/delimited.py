@@ -44,7 +44,7 @@ def read_delimited(path: Path, keys: set[str], is_numeric: Callable[[str], bool]
 
     try:
         frame = None if needs_tidying else parse(path, is_numeric)
-    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.PanicException):
         frame = None
     if frame is None:
         frame = parse(_tidied(path, separator, header_row, len(names)), lambda name: False)

@@ -64,7 +64,7 @@ def _read_file(path: Path, keys: set[str], is_numeric: Callable[[str], bool]) ->
         return read_delimited(path, keys, is_numeric)
     except UnicodeDecodeError as error:
         raise _not_utf8(path) from error
-    except (OSError, csv.Error, pl.exceptions.PolarsError) as error:
+    except (OSError, csv.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         if "utf-8" in str(error).lower():
             raise _not_utf8(path) from error
         reason = str(error).splitlines()[0]
