@@ -114,6 +114,7 @@ def _is_open_for_writing(path: str) -> bool:
 @cache
 def _is_network_share(device: int) -> bool:
     """NFS and SMB refuse a lease with the same error, whether or not there is a writer."""
+    assert sys.platform == "linux"
     mounts = Path("/proc/self/mountinfo").read_text(errors="replace").splitlines()
     return any(
         line.split()[2] == f"{os.major(device)}:{os.minor(device)}"

@@ -83,7 +83,8 @@ class Run:
         settings = (decider.model.card, decider.max_megapixels, decider.metadata, self._heatmaps)
         with until_finished("predict", job, settings) as folder:
             journal, version, keys = Cache(folder, "decisions-1"), file_versions(2), deque[str]()
-            resumed, unsaved, saved = folder.exists(), list[tuple[str, Predictions]](), time.monotonic()
+            resumed = folder.exists() and (self._heatmaps is None or self._heatmaps.exists())
+            unsaved, saved = list[tuple[str, Predictions]](), time.monotonic()
 
             def tasks() -> Iterator[list[str] | Known[Decided]]:
                 for some in batched(tracked(chain(first, files), "Predicting"), decider.model.batch_size):
