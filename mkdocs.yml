@@ -10,6 +10,7 @@ theme:
   name: readthedocs
   highlightjs: false # it would be fetched from another site
   titles_only: true
+extra_css: [tables.css]
 plugins:
   - search
   - mkdocstrings:

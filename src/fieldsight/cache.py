@@ -25,7 +25,7 @@ class Cache:
 
     def read(self, keys: Iterable[str]) -> Iterator[tuple[int, bytes]]:
         """The position and value of each key that is present and intact."""
-        if self._file is None or not self._file.exists():
+        if self._file is None or not os.access(self._file, os.R_OK):
             return
         try:
             with closing(sqlite3.connect(self._file)) as database:

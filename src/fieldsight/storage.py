@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fieldsight.errors import FieldsightError
@@ -40,9 +40,9 @@ def write_text(target: Path, text: str) -> None:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    elif path.exists():
+    """As far as it may be removed."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
         path.unlink()
 
 

@@ -114,7 +114,8 @@ def _is_open_for_writing(path: str) -> bool:
 @cache
 def _is_network_share(device: int) -> bool:
     """NFS and SMB refuse a lease with the same error, whether or not there is a writer."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        return False
     mounts = Path("/proc/self/mountinfo").read_text(errors="replace").splitlines()
     return any(
         line.split()[2] == f"{os.major(device)}:{os.minor(device)}"

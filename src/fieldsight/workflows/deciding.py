@@ -83,7 +83,7 @@ class Run:
         settings = (decider.model.card, decider.max_megapixels, decider.metadata, self._heatmaps)
         with until_finished("predict", job, settings) as folder:
             journal, version, keys = Cache(folder, "decisions-1"), file_versions(2), deque[str]()
-            resumed = folder.exists() and (self._heatmaps is None or self._heatmaps.exists())
+            resumed = os.access(folder, os.R_OK) and (self._heatmaps is None or self._heatmaps.exists())
             unsaved, saved = list[tuple[str, Predictions]](), time.monotonic()
 
             def tasks() -> Iterator[list[str] | Known[Decided]]:
