@@ -46,8 +46,7 @@ class Cache:
                 self._file.unlink()
 
     def write(self, entries: Iterable[tuple[str, bytes]]) -> None:
-        rows = [] if self._file is None else [(key, _checksum(key, value), value) for key, value in entries]
-        if self._file and rows:
+        if self._file and (rows := [(key, _checksum(key, value), value) for key, value in entries]):
             with suppress(OSError, sqlite3.Error):
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 with closing(sqlite3.connect(self._file)) as database, database:

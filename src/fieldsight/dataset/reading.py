@@ -19,7 +19,7 @@ from fieldsight.findings import Finding, counted, some_of
 from fieldsight.images.formats import image_files
 from fieldsight.images.survey import Survey, survey
 from fieldsight.names import name_key
-from fieldsight.paths import exists, is_folder, located, printable, shown
+from fieldsight.paths import exists, is_folder, printable, shown
 from fieldsight.tables.categories import MISSING, positions
 
 DEFECT_NAMES = ("defect", "defects", "defective", "bad", "ng", "nok", "anomaly", "anomalies", "anomalous")
@@ -74,7 +74,7 @@ class Surveyed:
 
 def read_source(source: Source, cache: Path | None, max_megapixels: float) -> Surveyed:
     if is_folder(source.location):
-        return _read_folder(located(source.location), cache, max_megapixels)
+        return _read_folder(source.location, cache, max_megapixels)
     if not exists(source.location):
         raise FieldsightError(f"There is no folder or table {shown(source.location)}. Check the path.")
     listed, findings = list_table(shown(source.location), source.root, source.column)

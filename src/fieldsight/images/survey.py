@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from fieldsight.arrays import Bools
+from fieldsight.arrays import Bools, Pixels
 from fieldsight.cache import Cache
 from fieldsight.errors import UnreadableImageError
 from fieldsight.images.decode import DECODER_ERRORS, decode, too_large
 from fieldsight.images.files import map_cached, read_file
-from fieldsight.images.preprocess import extremes, for_viewing, resize
+from fieldsight.images.preprocess import Preprocess, extremes, for_viewing, resize
 from fieldsight.images.signature import SOURCE_SIDE, signature
-from fieldsight.paths import StrPath, file_versions
+from fieldsight.paths import StrPath, file_versions, naming
 from fieldsight.progress import tracked
 
 CACHE_NAME = "survey-1"  # a new name whenever a measurement changes
@@ -79,6 +79,13 @@ def survey(paths: Sequence[str], cache_folder: Path | None, max_megapixels: floa
 
 def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def pixels_and_hash(path: StrPath, preprocess: Preprocess, max_megapixels: float) -> tuple[Pixels, str]:
+    """A network's input, with the hash that seeds changed copies of it."""
+    with naming(path):
+        content = read_file(path)
+        return preprocess(content, max_megapixels), content_hash(content)
 
 
 def _measure(content: bytes, max_megapixels: float) -> bytes:

@@ -10,11 +10,11 @@ from fieldsight.dataset.dataset import Dataset
 from fieldsight.errors import FieldsightError
 from fieldsight.images.corruptions import Condition
 from fieldsight.images.decode import Picture
-from fieldsight.images.files import map_files, read_file
+from fieldsight.images.files import map_files
 from fieldsight.images.preprocess import Preprocess, resize
-from fieldsight.images.survey import content_hash
+from fieldsight.images.survey import pixels_and_hash
 from fieldsight.parallel import batched
-from fieldsight.paths import StrPath, naming
+from fieldsight.paths import StrPath
 from fieldsight.progress import tracked
 from fieldsight.runtime.model import Model
 
@@ -31,14 +31,11 @@ class Trials:
 
     def pictures(self, path: StrPath) -> Iterator[Pixels]:
         """The clean image, and then each condition. They depend on its hash, not on what else is run."""
-        with naming(path):
-            content = read_file(path)
-            clean = self.preprocess(content, self.max_megapixels)
+        clean, content = pixels_and_hash(path, self.preprocess, self.max_megapixels)
         yield clean
-        identity = int(content_hash(content), 16)
         for condition in self.conditions:
             # All severities share their draws, so that a worse one is more of the same.
-            rng = np.random.default_rng([self.seed, identity, *condition.name.encode()])
+            rng = np.random.default_rng([self.seed, int(content, 16), *condition.name.encode()])
             yield condition.on_camera(clean, rng)
 
     def run(self, model: Model, images: Dataset) -> list[dict[str, Floats]]:

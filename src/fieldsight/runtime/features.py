@@ -10,11 +10,11 @@ import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.cache import Cache
-from fieldsight.images.files import map_cached, read_file
+from fieldsight.images.files import map_cached
 from fieldsight.images.preprocess import Preprocess
-from fieldsight.images.survey import content_hash
+from fieldsight.images.survey import pixels_and_hash
 from fieldsight.parallel import batched
-from fieldsight.paths import StrPath, naming
+from fieldsight.paths import StrPath
 from fieldsight.runtime.session import Session
 
 FLIPS = (1, 0, -1)  # OpenCV's codes for mirrored, upside down, and both
@@ -55,10 +55,8 @@ class Extractor:
         """(views, features) of each image, in half precision whether or not they come from the cache."""
 
         def compute(path: StrPath) -> bytes:
-            with naming(path):
-                content = read_file(path)
-                image = self.preprocess(content, self._max_megapixels)
-            return self.of_pixels(views.make(image, content_hash(content))).tobytes()
+            image, content = pixels_and_hash(path, self.preprocess, self._max_megapixels)
+            return self.of_pixels(views.make(image, content)).tobytes()
 
         keys = [f"{content}:{views.name}" for content in hashes]
         for found in map_cached(compute, paths, keys, self._cache, max(1, VIEWS_PER_TASK // views.count)):
