@@ -120,7 +120,7 @@ def climb(job: Job, network: Network, depth: Depth) -> tuple[Network, Classifier
         Finding(
             "ladder",
             f"On {len(held_out):,} images held out inside train, --time took the class-balanced log loss "
-            f"from {default:.3f} to {loss:.3f}.",
+            f"from {default:.3f} to {loss:.3f}. They also chose among the steps, which flatters that.",
         ),
     )
     network = replace(network, choices={**network.choices, HELD_OUT_LOSS: loss, ASKED: key})
