@@ -1,22 +1,27 @@
 """`--ray`: a Ray cluster as the workers behind `parallel.map_ordered`."""
 
 import logging
+import math
 import os
 import pickle
 import socket
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial, wraps
+from itertools import chain, groupby, islice
 from typing import Any, ParamSpec
 from urllib.parse import urlsplit
 
 from fieldsight.errors import FieldsightError, needing
-from fieldsight.parallel import Item, Result, Start, cluster, usable_cores
+from fieldsight.parallel import Item, Known, Result, cluster, in_order, usable_cores
 
 Parameters = ParamSpec("Parameters")
 LOCAL = "local"
 RETRIES = 5  # of a task whose worker or node was lost
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = RECOUNT_SECONDS = 5
+# Each task costs the command a few milliseconds, so short ones would keep only a dozen cores busy.
+TASK_SECONDS, TASK_BYTES = 0.25, 2**24
 # Workers' output would mix with ours, which may be JSON.
 QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 
@@ -40,16 +45,40 @@ class RayWorkers:
     def __init__(self) -> None:
         self._ray = _import_ray()
         self._task = self._ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
+        self._cores, self._counted = 1, -math.inf
 
     @property
     def cores(self) -> int:
-        return max(1, int(self._ray.cluster_resources().get("CPU", 0)))
+        """Counted again now and then, since a cluster may grow under the work that it is given."""
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+            self._cores, self._counted = (
+                max(1, int(self._ray.cluster_resources().get("CPU", 0))),
+                time.monotonic(),
+            )
+        return self._cores
 
-    @contextmanager
-    def running(self, function: Callable[[Item], Result]) -> Iterator[Start[Item, Result]]:
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item | Known[Result]]
+    ) -> Iterator[Result]:
+        """The first tasks take one item each, and later ones as many as should fill TASK_SECONDS."""
         # A graph travels once for each worker. Inside a tuple, Ray passes the reference on as it is.
-        sent = (self._ray.put(self._ray.cloudpickle.dumps(function)), _version())
-        yield lambda item: partial(self._result, self._task.remote(sent, pickle.dumps(item)))
+        sent, per_task = (self._ray.put(self._ray.cloudpickle.dumps(function)), _version()), 1
+
+        def finished(task: Any) -> list[Result]:
+            nonlocal per_task
+            results, seconds = self._result(task)
+            per_task = max(1, min(2 * len(results), int(TASK_SECONDS * len(results) / (seconds + 1e-6))))
+            return list(results)
+
+        def tasks() -> Iterator[Known[list[Result]] | Callable[[], list[Result]]]:
+            run: Iterator[Any]
+            for is_known, run in groupby(items, lambda item: isinstance(item, Known)):
+                if is_known:
+                    yield from (Known([known.result]) for known in run)
+                while some := _packed(islice(run, per_task)):
+                    yield partial(finished, self._task.remote(sent, some))
+
+        return chain.from_iterable(in_order(tasks(), self))
 
     def _result(self, task: Any) -> Any:
         try:
@@ -65,9 +94,21 @@ class RayWorkers:
             ) from error
 
 
-def _run(sent: tuple[Any, str], item: bytes) -> bytes:
-    """On a worker. Items and results go as plain pickles, since Ray would make their arrays read-only."""
-    return pickle.dumps(_received(*sent)(pickle.loads(item)))
+def _packed(items: Iterable[object]) -> list[bytes]:
+    """Items and results go as plain pickles, since Ray would make their arrays read-only."""
+    packed, size = [], 0
+    for item in items:
+        packed.append(pickle.dumps(item))
+        if (size := size + len(packed[-1])) > TASK_BYTES:
+            break
+    return packed
+
+
+def _run(sent: tuple[Any, str], items: list[bytes]) -> bytes:
+    """On a worker: the results, and the seconds that they took."""
+    function, started = _received(*sent), time.perf_counter()
+    results = [function(pickle.loads(item)) for item in items]
+    return pickle.dumps((results, time.perf_counter() - started))
 
 
 @lru_cache(4)

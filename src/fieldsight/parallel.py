@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
@@ -12,18 +11,7 @@ from typing import Generic, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Start = Callable[[Item], Callable[[], Result]]  # starts on an item, and returns what waits for its result
-AHEAD = 3  # items for each core
-
-
-class Workers(Protocol):
-    @property
-    def cores(self) -> int: ...
-
-    def running(self, function: Callable[[Item], Result]) -> AbstractContextManager[Start[Item, Result]]: ...
-
-
-cluster: ContextVar[Workers | None] = ContextVar("cluster", default=None)
+AHEAD = 3  # tasks for each core
 
 
 @dataclass(frozen=True)
@@ -33,16 +21,32 @@ class Known(Generic[Result]):
     result: Result
 
 
+class Workers(Protocol):
+    @property
+    def cores(self) -> int: ...
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item | Known[Result]]
+    ) -> Iterator[Result]: ...
+
+
+cluster: ContextVar[Workers | None] = ContextVar("cluster", default=None)
+
+
 class Threads:
     @property
     def cores(self) -> int:
         return usable_cores()
 
-    @contextmanager
-    def running(self, function: Callable[[Item], Result]) -> Iterator[Start[Item, Result]]:
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item | Known[Result]]
+    ) -> Iterator[Result]:
         pool = ThreadPoolExecutor(self.cores)
         try:
-            yield lambda item: pool.submit(function, item).result
+            tasks = (
+                item if isinstance(item, Known) else pool.submit(function, item).result for item in items
+            )
+            yield from in_order(tasks, self)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -67,21 +71,23 @@ def map_ordered(
     With `spread` it runs on the cluster, if there is one. The function must then pickle and change nothing,
     since it runs again wherever a worker is lost.
     """
-    workers = widest() if spread else Threads()
-    ahead = AHEAD * workers.cores
+    yield from (widest() if spread else Threads()).map(function, items)
+
+
+def in_order(tasks: Iterable[Known[Result] | Callable[[], Result]], workers: Workers) -> Iterator[Result]:
+    """Taking a task starts it, and calling it waits for its result."""
     pending: deque[Known[Result] | Callable[[], Result]] = deque()
 
     def oldest() -> Result:
         waiting = pending.popleft()
         return waiting.result if isinstance(waiting, Known) else waiting()
 
-    with workers.running(function) as start:
-        for item in items:
-            pending.append(item if isinstance(item, Known) else start(item))
-            while len(pending) > ahead or (pending and isinstance(pending[0], Known)):
-                yield oldest()
-        while pending:
+    for task in tasks:
+        pending.append(task)
+        while len(pending) > AHEAD * workers.cores or (pending and isinstance(pending[0], Known)):
             yield oldest()
+    while pending:
+        yield oldest()
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

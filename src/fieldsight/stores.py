@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeGuard
 
 from fieldsight.errors import FieldsightError
+from fieldsight.parallel import batched
 
 # Only these: fsspec knows many more, and a path in a table must not be able to reach them.
 PACKAGES = {"s3://": "s3fs", "gs://": "gcsfs", "az://": "adlfs"}
 FOLDER = "folder"
+FETCHED_AT_ONCE = 16
 
 
 def is_url(place: object) -> TypeGuard[str]:
@@ -53,17 +55,17 @@ def local_copies(places: Sequence[str], most_bytes: int) -> Iterator[list[str]]:
     if not any(map(is_url, places)):
         yield list(places)
         return
+    copies = {url: url for url in places if is_url(url)}
     with tempfile.TemporaryDirectory() as folder:
-
-        def copied(number: int, url: str) -> str:
-            content = contents([url], most_bytes)[0]
-            if isinstance(content, str):
-                raise FieldsightError(f"{url}: {content}. Check the path.")
-            file = Path(folder, f"{number}{PurePosixPath(url).suffix}")
-            file.write_bytes(content)
-            return str(file)
-
-        yield [copied(number, place) if is_url(place) else place for number, place in enumerate(places)]
+        for some in batched(enumerate(copies), FETCHED_AT_ONCE):
+            for (number, url), content in zip(
+                some, contents([url for _, url in some], most_bytes), strict=True
+            ):
+                if isinstance(content, str):
+                    raise FieldsightError(f"{url}: {content}. Check the path.")
+                copies[url] = str(Path(folder, f"{number}{PurePosixPath(url).suffix}"))
+                Path(copies[url]).write_bytes(content)
+        yield [copies.get(place, place) for place in places]
 
 
 def _content(answer: bytes | Exception) -> bytes | str:

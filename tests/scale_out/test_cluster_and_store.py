@@ -16,7 +16,7 @@ from helpers import command, kinds, make_folder
 import fieldsight
 from fieldsight import FieldsightError
 from fieldsight.cluster import kept_to_this_machine, spreading
-from fieldsight.parallel import map_ordered
+from fieldsight.parallel import Known, map_ordered
 from fieldsight.progress import listener
 
 ray = pytest.importorskip("ray")
@@ -201,6 +201,21 @@ def test_every_input_has_one_row_though_part_of_the_cluster_dies(fitted, nodes, 
         assert rows(fieldsight.predict("photos", ray=address)) == expected and struck
     finally:
         listener.reset(token)
+
+
+def test_quick_items_share_a_task_unless_they_are_large(address):
+    def with_task(item):
+        import ray
+
+        return item[0], ray.get_runtime_context().get_task_id()
+
+    spread = spreading(lambda items, ray: list(map_ordered(with_task, items, spread=True)))
+    found = spread([Known((n, None)) if n % 400 < 3 else (n, b"") for n in range(2000)], ray=address)
+    assert [number for number, _ in found] == list(range(2000))
+    assert len({task for _, task in found}) < 200
+    with patch("fieldsight.cluster.TASK_BYTES", 1000):
+        found = spread([(n, bytes(1000)) for n in range(40)], ray=address)
+    assert len({task for _, task in found}) == 40
 
 
 def test_a_workers_complaint_reads_as_it_would_here(address):
