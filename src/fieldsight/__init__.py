@@ -4,6 +4,7 @@ Each command is a function of the same name here. They load on first use, so tha
 package, and `fieldsight --help`, cost nothing.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,11 @@ if TYPE_CHECKING:
     from fieldsight.workflows.status import status
     from fieldsight.workflows.stress import stress
     from fieldsight.workflows.test import test
+
+# NumPy and SciPy each bring an OpenBLAS, whose idle threads would spin for a tenth of a second and take the
+# cores from the other's: a head's fit then takes twice as long. Each reads this, a power of 2 in cycles, as
+# it loads.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 __all__ = [
     "FieldsightError",

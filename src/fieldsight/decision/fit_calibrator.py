@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # loads its optimisers only when they are used
+from scipy import special
 
 from fieldsight.arrays import Bools, Floats, Ints
 from fieldsight.decision.calibrator import Calibrator
@@ -57,7 +58,7 @@ def _solve(falling: Callable[[float], float], scale: float) -> Calibrator:
         return Calibrator(math.exp(hottest))
     if falling(coldest) <= 0:
         return Calibrator(math.exp(coldest))
-    return Calibrator(math.exp(optimize.brentq(falling, coldest, hottest, xtol=1e-10)))
+    return Calibrator(math.exp(scipy.optimize.brentq(falling, coldest, hottest, xtol=1e-10)))
 
 
 def fit_curve(scores: Floats, positive: Bools) -> Calibrator:
@@ -75,5 +76,5 @@ def fit_curve(scores: Floats, positive: Bools) -> Calibrator:
         gradient = np.array([np.mean(residuals * scaled), np.mean(residuals)])
         return float(np.mean(np.logaddexp(0, logits) - targets * logits)), gradient
 
-    slope, offset = optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(1e-6, None), (None, None)]).x
+    slope, offset = scipy.optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(1e-6, None), (None, None)]).x
     return Calibrator(curve=(float(slope / width), float(offset - slope * centre / width)))
