@@ -11,9 +11,8 @@ import numpy as np
 
 from fieldsight.arrays import Floats, Pixels
 from fieldsight.images.decode import decode
-from fieldsight.images.preprocess import for_viewing, resize, to_rgb
 from fieldsight.paths import located
-from fieldsight.report.thumbnails import jpeg
+from fieldsight.report.thumbnails import jpeg, viewable
 from fieldsight.runtime.card import Card
 from fieldsight.runtime.maps import over_frame
 from fieldsight.runtime.model import Batch, Model
@@ -31,9 +30,7 @@ COLOURS = np.array([(255, 235, 0, 0), (255, 200, 0, 110), (255, 0, 0, 150)])
 def overlay(model: Model, batch: Batch, place: int, side: int = LONGEST_JPEG_SIDE) -> bytes:
     """A JPEG of the upright image at its own size, or with its longer side cut down to `side`."""
     picture = decode(batch.sources[place], least=(side, side), max_megapixels=_megapixels(batch, place))
-    scale = min(1, side / max(picture.size))
-    size = [max(1, round(length * scale)) for length in picture.size]
-    pixels = to_rgb(resize(for_viewing(picture), *size)).copy()
+    pixels, scale = viewable(picture, side).copy(), min(1, side / max(picture.size))
     x, y, width, height = (round(length * scale) for length in model.card.preprocess.frame(picture.size))
     part = pixels[y : y + max(height, 1), x : x + max(width, 1)]
     if part.size:

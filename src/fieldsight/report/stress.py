@@ -1,15 +1,13 @@
 """A stress test in words, and as a page."""
 
-import base64
 from collections.abc import Iterable
-
-import cv2
 
 from fieldsight.arrays import Pixels
 from fieldsight.evaluation.results import Metrics
 from fieldsight.findings import counted
-from fieldsight.images.preprocess import resize
+from fieldsight.images.decode import decode
 from fieldsight.report.pages import templates
+from fieldsight.report.thumbnails import data_url, jpeg, viewable
 from fieldsight.report.wording import METRIC_NAMES, percent
 from fieldsight.robustness.figures import FALLS_WHEN_WORSE
 from fieldsight.robustness.limits import in_words, spoken
@@ -88,7 +86,4 @@ def _value(figures: Metrics, name: str) -> float:
 
 
 def _inline(pixels: Pixels) -> str:
-    scale = min(1, PICTURE_SIDE / max(pixels.shape[:2]))
-    small = resize(pixels, *(max(1, round(scale * side)) for side in pixels.shape[1::-1]))
-    encoded = cv2.imencode(".jpg", small[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"
+    return data_url(jpeg(viewable(decode(pixels), PICTURE_SIDE), 80))

@@ -7,7 +7,7 @@ import cv2
 
 from fieldsight.arrays import Pixels
 from fieldsight.errors import UnreadableImageError
-from fieldsight.images.decode import decode
+from fieldsight.images.decode import Picture, decode
 from fieldsight.images.preprocess import for_viewing, resize, to_rgb
 from fieldsight.parallel import map_ordered
 
@@ -16,10 +16,13 @@ SIDE = 200
 
 def thumbnail(path: str) -> bytes:
     """A JPEG."""
-    picture = decode(path, least=(SIDE, SIDE))
-    scale = min(1, SIDE / max(picture.size))
-    pixels = resize(for_viewing(picture), *(max(1, round(side * scale)) for side in picture.size))
-    return jpeg(to_rgb(pixels))
+    return jpeg(viewable(decode(path, least=(SIDE, SIDE)), SIDE))
+
+
+def viewable(picture: Picture, longest: int) -> Pixels:
+    """8-bit RGB at the picture's own size, or with its longer side cut down to `longest`."""
+    scale = min(1, longest / max(picture.size))
+    return to_rgb(resize(for_viewing(picture), *(max(1, round(side * scale)) for side in picture.size)))
 
 
 def jpeg(pixels: Pixels, quality: int = 75) -> bytes:

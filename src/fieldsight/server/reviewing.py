@@ -11,13 +11,12 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from fieldsight.errors import FieldsightError, UnreadableImageError
 from fieldsight.images.decode import decode
-from fieldsight.images.preprocess import for_viewing, resize, to_rgb
 from fieldsight.names import name_key, natural_key
 from fieldsight.project.history import written_time
 from fieldsight.project.project import Project
 from fieldsight.project.reviews import Case
 from fieldsight.report.heatmaps import overlay
-from fieldsight.report.thumbnails import data_url, jpeg, thumbnail
+from fieldsight.report.thumbnails import data_url, jpeg, thumbnail, viewable
 from fieldsight.runtime.model import Batch, Model
 from fieldsight.server.engine import HEATMAP_SIDE
 from fieldsight.server.service import Service
@@ -151,9 +150,7 @@ def reviewing_routes(service: Service, desk: Desk) -> APIRouter:
     def picture(number: Number) -> Response:
         """The kept picture, upright and in a format that every browser shows."""
         found = decode(reviews.case(number).picture, max_megapixels=service.limits.max_megapixels)
-        scale = min(1, LONGEST_SIDE / max(found.size))
-        pixels = resize(for_viewing(found), *(max(1, round(side * scale)) for side in found.size))
-        return Response(jpeg(to_rgb(pixels), 95), media_type="image/jpeg")
+        return Response(jpeg(viewable(found, LONGEST_SIDE), 95), media_type="image/jpeg")
 
     @router.get("/{number}/heatmap", **JPEG)
     def heatmap(number: Number) -> Response:

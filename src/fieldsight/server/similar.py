@@ -12,6 +12,7 @@ from fieldsight.dataset.dataset import TRAIN
 from fieldsight.parallel import batched
 from fieldsight.project.project import Project
 from fieldsight.runtime.model import BATCH, Model
+from fieldsight.stats.turns import turns_of
 
 MOST_IMAGES = 3000
 
@@ -30,11 +31,7 @@ class TrainingIndex:
         self._store = Project(project)
         train = self._store.dataset().part(TRAIN)
         # Taking the classes in turn keeps the rare ones, and makes an unfinished index useful.
-        turns = (
-            train.frame.select("label").with_row_index().group_by("label", maintain_order=True).agg("index")
-        )
-        order = sorted((turn, row) for rows in turns["index"].to_list() for turn, row in enumerate(rows))
-        self._images = train.take(np.array([row for _, row in order[:MOST_IMAGES]], np.int64))
+        self._images = train.take(np.argsort(turns_of(train.labels().codes), kind="stable")[:MOST_IMAGES])
         self._examples = list(map(Example, self._images["path"], self._images["label"]))
         self._found: list[tuple[int, bytes]] = []
         self._stopped = threading.Event()

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Unpack, cast
 
@@ -7,7 +7,9 @@ import numpy as np
 
 from fieldsight.cluster import spreading
 from fieldsight.dataset.dataset import TRAIN, VALIDATION
+from fieldsight.dataset.reading import Surveyed
 from fieldsight.decision.choose_policy import check_goal
+from fieldsight.decision.goal import Goal
 from fieldsight.decision.score_policy import require_defects
 from fieldsight.errors import FieldsightError
 from fieldsight.evaluation.judge import Judging
@@ -23,12 +25,13 @@ from fieldsight.methods.network import choose_network
 from fieldsight.names import Names, names
 from fieldsight.paths import StrPath
 from fieldsight.predictions.decisions import ANOMALOUS
-from fieldsight.project.intake import take_in
+from fieldsight.project.intake import Intake, take_in
 from fieldsight.project.models import DEFAULT_PROJECT
 from fieldsight.project.project import Project
 from fieldsight.project.seen import seen_table
 from fieldsight.runtime.card import Method, Training
 from fieldsight.workflows.drafting import (
+    Draft,
     Drafting,
     forgotten_options,
     having_seen,
@@ -43,6 +46,36 @@ from fieldsight.workflows.shipping import ship
 TRAINING_SECONDS = 300  # where --distil or --paste is given without --time
 SHIPPING_SECONDS = 7  # to start the command, and to judge and write the model
 ROOMY_MS = 16  # under this budget a race picks the backbone, and the ladder starts from the winner
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What only a classifier can be asked for."""
+
+    chooser: Callable[[Job], Network]
+    time: float | None
+    distil: StrPath | None
+    unlabelled: StrPath | None
+    paste: bool
+    synthetic: StrPath | None
+    started: float = field(default_factory=monotonic)
+
+    def __post_init__(self) -> None:
+        check_positive("--time", self.time)
+        if self.unlabelled and not self.distil:
+            raise FieldsightError("--unlabelled images are learned from a teacher. Name one with --distil.")
+
+    @property
+    def seconds(self) -> float | None:
+        return self.time or (TRAINING_SECONDS if self.distil or self.paste else None)
+
+    def lateness(self) -> list[Finding]:
+        if not self.seconds or (taken := monotonic() - self.started) <= 1.1 * self.seconds:
+            return []
+        message = (
+            f"This took {taken:.0f} s, over --time {self.seconds:g}. The default fit always runs to its end."
+        )
+        return [Finding("over_time", message)]
 
 
 @spreading
@@ -75,7 +108,7 @@ def fit(
 
     With no DATA it reads the project's own again. The test split is never scored.
     """
-    started = monotonic()
+    extras = Extras(chooser, time, distil, unlabelled, paste, synthetic)
     data_options, goal = divide(options)
     judging, region = Judging(seed=seed, prevalence=prevalence), parse_region(roi)
     for option, value, valid in (
@@ -85,10 +118,6 @@ def fit(
         if value not in valid:
             raise FieldsightError(f'{option} takes {" or ".join(valid)}, not "{value}".')
     check_device_options(latency, precision, prune)
-    check_positive("--time", time)
-    if unlabelled and not distil:
-        raise FieldsightError("--unlabelled images are learned from a teacher. Name one with --distil.")
-    seconds = time or (TRAINING_SECONDS if distil or paste else None)
     store = Project(project)
     with store.locked():
         intake = take_in(
@@ -124,27 +153,10 @@ def fit(
             settings.split_number,
         )
         if chosen == "classifier" or normal is None:
-            classes = train.dataset.labels().names
-            good = None if normal is None else classes.index(normal)
-            check_goal(goal, classes, good)
-            lessons, extra = lessons_from(distil, unlabelled, intake, store) if distil else (None, None)
-            for images in (intake.images, train, validation):
-                images.forget_signatures()
-            deadline = started + (seconds or 0) - SHIPPING_SECONDS
-            depth = Depth(deadline, len(validation.dataset), good, paste, lessons) if seconds else None
-            # A wide budget leaves the choice of backbone to the ladder.
-            roomy = depth and chooser is choose_network and job.budget_ms >= ROOMY_MS
-            network = chooser(replace(job, latency=None) if roomy else job)
-            draft = or_earlier(drafting.classifier(normal, network, depth), store)
-            if extra:
-                draft, findings = having_seen(draft, extra), [*findings, *extra.all_findings()]
-            draft = without_fold_evidence(draft) if synthetic else draft
+            draft, about_extras = _classifier(store, intake, drafting, validation, normal, goal, extras)
+            findings += about_extras
         else:
-            asked = {"--distil": distil, "--paste": paste, "--synthetic": synthetic}
-            refuse_for_detector(job, {"search": chooser is not choose_network, **asked})
-            check_goal(goal, (normal, ANOMALOUS), 0)
-            if {*train.dataset["label"], *validation.dataset["label"]} == {normal}:
-                require_defects(goal, normal)
+            _check_for_detector(job, validation, normal, goal, extras)
             draft = drafting.detector(chosen, normal, store, trust_good=trust_good)
             findings = [finding for finding in findings if finding.kind != "class_missing_from_split"]
         draft.findings[:0] = forgotten_options(draft.card, goal, store)
@@ -160,7 +172,46 @@ def fit(
             state=intake.state,
             budget_ms=latency,
         )
-    if seconds and (taken := monotonic() - started) > 1.1 * seconds:
-        message = f"This took {taken:.0f} s, over --time {seconds:g}. The default fit always runs to its end."
-        result.findings.append(Finding("over_time", message))
+    result.findings.extend(extras.lateness())
     return replace(result, method_reason=reason, ladder=draft.story.rungs if draft.story else [])
+
+
+def _classifier(
+    store: Project,
+    intake: Intake,
+    drafting: Drafting,
+    validation: Surveyed,
+    normal: str | None,
+    goal: Goal,
+    extras: Extras,
+) -> tuple[Draft, list[Finding]]:
+    job = drafting.job
+    classes = job.train.dataset.labels().names
+    good = None if normal is None else classes.index(normal)
+    check_goal(goal, classes, good)
+    lessons, unlabelled = (
+        lessons_from(extras.distil, extras.unlabelled, intake, store) if extras.distil else (None, None)
+    )
+    for images in (intake.images, job.train, validation):
+        images.forget_signatures()
+    depth = None
+    if extras.seconds:
+        deadline = extras.started + extras.seconds - SHIPPING_SECONDS
+        depth = Depth(deadline, len(validation.dataset), good, extras.paste, lessons)
+    # A wide budget leaves the choice of backbone to the ladder.
+    roomy = depth and extras.chooser is choose_network and job.budget_ms >= ROOMY_MS
+    network = extras.chooser(replace(job, latency=None) if roomy else job)
+    draft = or_earlier(drafting.classifier(normal, network, depth), store)
+    if unlabelled:
+        draft = having_seen(draft, unlabelled)
+    return without_fold_evidence(
+        draft
+    ) if extras.synthetic else draft, unlabelled.all_findings() if unlabelled else []
+
+
+def _check_for_detector(job: Job, validation: Surveyed, normal: str, goal: Goal, extras: Extras) -> None:
+    asked = {"--distil": extras.distil, "--paste": extras.paste, "--synthetic": extras.synthetic}
+    refuse_for_detector(job, {"search": extras.chooser is not choose_network, **asked})
+    check_goal(goal, (normal, ANOMALOUS), 0)
+    if {*job.train.dataset["label"], *validation.dataset["label"]} == {normal}:
+        require_defects(goal, normal)
