@@ -17,6 +17,7 @@ WORLDS = {
     "3 classes, 100 groups of 5": World(100, (0.4, 0.3, 0.3), 5, 0.5),
     "small: 20 groups of 6": World(20, (0.5, 0.5), 6, 0.7),
     "small: 5 groups per defect": World(50, (0.7, 0.1, 0.1, 0.1), 5, 0.8),
+    "small: 3 groups per defect": World(60, (0.7, *[0.05] * 6), 3, 0.5),
 }
 
 coverage = {name: world.coverage(RUNS, seed=1) for name, world in WORLDS.items()}

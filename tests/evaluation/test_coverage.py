@@ -21,3 +21,8 @@ def test_intervals_cover_the_truth_without_being_idle(world):
     assert {
         name: share for name, share in coverage.items() if not 0.93 - ERROR <= share <= 0.98 + ERROR / 2
     } == {}
+
+
+def test_intervals_cover_the_truth_with_three_groups_of_each_defect():
+    coverage = World(60, (0.7, *[0.05] * 6), 3, 0.5).coverage(RUNS)
+    assert {name: share for name, share in coverage.items() if share < 0.93 - ERROR} == {}

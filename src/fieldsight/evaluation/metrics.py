@@ -10,13 +10,14 @@ from fieldsight.evaluation.results import Curve, Metrics, ReliabilityBin
 from fieldsight.parallel import map_ordered
 from fieldsight.predictions.labelled import LabelledPredictions
 from fieldsight.stats.calibration import ECE_BINS, calibration_error, confidence_bins
-from fieldsight.stats.estimates import UNDEFINED, Figure, area, mean
+from fieldsight.stats.estimates import PRECISION_BIAS, UNDEFINED, Figure, area, mean
 from fieldsight.stats.ranking import Ranking, rank
 from fieldsight.stats.resampling import Resampler
 from fieldsight.stats.shares import f1_shares, share, shares
 
 TOP = 5
 CURVE_POINTS = 120
+UNSEEN_COSTLY_GROUPS = 1.2  # a cost hangs on rare errors; with none allowed for, simulation covered 92%
 ORDER = (
     *(
         "accuracy",
@@ -93,7 +94,7 @@ def _measure_decisions(
         found.overall["ece"] = calibration_error(resampler, rows.confidence, right)
     if costs is not None:
         found.overall["expected_cost"] = mean(
-            resampler, costs[rows.truth, rows.choice], (0, costs.max() or 1)
+            resampler, costs[rows.truth, rows.choice], (0, costs.max() or 1), UNSEEN_COSTLY_GROUPS
         )
 
 
@@ -146,15 +147,17 @@ def _measure_areas(found: Measurement, rows: LabelledPredictions, resampler: Res
         resampler.group_count - inside, resampler.groups_in(rows.truth, classes).sum() - inside
     )
     groups = np.minimum(inside, outside)
-    for place, name in enumerate(("auroc", "average_precision")):
+    for place, (name, bias) in enumerate((("auroc", 0), ("average_precision", PRECISION_BIAS))):
         areas = np.array([value[place] for value in values])
         deviations = resampler.resample(np.column_stack([sums[:, place] for sums in unit_sums]))
         for column, label in enumerate(labels):
-            found.by_class[name][label] = area(areas[[column]], deviations[:, [column]], groups[[column]])
+            found.by_class[name][label] = area(
+                areas[[column]], deviations[:, [column]], groups[[column]], bias
+            )
         if classes == 2 and rows.positive is not None:
             found.overall[name] = found.by_class[name][rows.positive]
         else:
-            found.overall[name] = area(areas, deviations, groups)
+            found.overall[name] = area(areas, deviations, groups, bias)
 
 
 def _curve(rows: LabelledPredictions, label: int, ranking: Ranking) -> Curve:

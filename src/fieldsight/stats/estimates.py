@@ -11,6 +11,9 @@ from fieldsight.stats.resampling import Resampler, spread
 
 # Added to an area's variance, over its groups squared. In simulation, 0.005 covered only 92% of the time.
 UNSEEN_AREA = 0.03
+# Average precision counts each hit in its own precision. In simulation that raised it by up to this share
+# of its shortfall from 1, over the class's groups; averaging classes does not remove it.
+PRECISION_BIAS = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,20 +50,27 @@ def estimate(value: float, low: float, high: float) -> Estimate:
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
-def area(areas: Floats, deviations: Floats, groups: Ints) -> Figure:
+def area(areas: Floats, deviations: Floats, groups: Ints, bias: float = 0) -> Figure:
     """The mean of some classes' areas under a curve, given their deviations in each resample."""
-    value, shifts = float(areas.mean()), deviations.mean(axis=1)
     support = len(areas) ** 2 / float(np.sum(1 / groups))
+    # A class with few groups understates its own variance, however many groups all classes have together.
+    # The root of the ratio of Student's points made up for that in simulation.
+    widening = np.sqrt(student(np.maximum(groups, 3)) / student(max(support, 3))).clip(1)
+    value, shifts = float(areas.mean()), (deviations * widening).mean(axis=1)
     # A small sample often lacks the rare hard case that would pull the area down.
     unseen = UNSEEN_AREA * float(np.sum(1 / groups.astype(float) ** 2)) / len(areas) ** 2.5
     variance = float(spread(shifts)) * float(student(support) / Z) ** 2 + unseen
     trials = value * (1 - value) / variance if 1e-12 < value < 1 - 1e-12 else support
     low, high = share_interval(value, np.clip(trials, support, support**2))
+    low = np.maximum(low - bias * np.mean((1 - areas) / groups), 0)
     return Figure(estimate(value, float(low), float(high)), value + shifts, support)
 
 
-def mean(resampler: Resampler, values: Floats, limits: tuple[float, float]) -> Figure:
-    """The mean of values that lie within `limits`, by the studentised bootstrap, which follows skew."""
+def mean(resampler: Resampler, values: Floats, limits: tuple[float, float], unseen: float = 0) -> Figure:
+    """The mean of values that lie within `limits`, by the studentised bootstrap, which follows skew.
+
+    The high end also allows for `unseen` groups at the upper limit, which no resample could show.
+    """
     value = float(values.mean())
     sums, counts = resampler.unit_sums(values - value), resampler.unit_sums()
     total, size, squares, cross, size_squares = resampler.resample(
@@ -73,7 +83,10 @@ def mean(resampler: Resampler, values: Floats, limits: tuple[float, float]) -> F
     least, most = limits
     if error > 1e-12 and np.mean(errors < 1e-6 * error) < ALPHA / 2:
         upper, lower = np.quantile(shift / np.maximum(errors, 1e-6 * error), [1 - ALPHA / 2, ALPHA / 2])
-        low, high = max(value - upper * error, least), min(value - lower * error, most)
+        low, high = (
+            max(value - upper * error, least),
+            min(value + math.hypot(min(lower, 0) * error, unseen * most / groups), most),
+        )
     else:  # too few distinct outcomes to resample, so bound it as a share of its range
         ends = share_interval((value - least) / (most - least), groups)
         low, high = (least + (most - least) * float(end) for end in ends)

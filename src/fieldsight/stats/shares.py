@@ -49,9 +49,10 @@ class Shares:
         value = float(values.mean())
         unanimous_trials = len(values) ** 2 / np.sum(1 / trials)
         total = value * (1 - value) / variance if 0 < value < 1 else unanimous_trials
-        return Figure(
-            estimate(value, *map(float, share_interval(value, min(total, groups**2)))), means, float(groups)
-        )
+        low, high = share_interval(value, min(total, groups**2))
+        # F1 falls short where classes have few groups, in simulation by up to twice what its resamples do.
+        high = np.minimum(high + 2 * max(value - means.mean(), 0), 1)
+        return Figure(estimate(value, float(low), float(high)), means, float(groups))
 
 
 def shares(resampler: Resampler, hit: Bools, cells: Ints, cell_count: int) -> Shares:
