@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from common import DATA, FIELDSIGHT, PEER_PYTHON, header, row, run
 from edited_copies import make_copies
+from PIL import Image
 
 import fieldsight
 
@@ -21,16 +22,20 @@ PEERS = (PEER_PYTHON, Path(__file__).absolute().with_name("auditing_peers.py"))
 
 
 def speed() -> None:
-    header("2,527 photos, whole command", "seconds", "peak MB", "times faster")
-    peer = run(*PEERS, "cleanvision", DATA / "trashnet")
-    row("CleanVision", f"{peer.seconds:.1f}", f"{peer.peak_mb:.0f}", "")
-    for name, options, cache in (
-        ("audit --quick", ["--quick"], "a"),
-        ("audit, first on this machine", [], "b"),
-        ("audit", [], "b"),
-    ):
-        ours = run(FIELDSIGHT, "audit", DATA / "trashnet", *options, FIELDSIGHT_CACHE=cache)
-        row(name, f"{ours.seconds:.1f}", f"{ours.peak_mb:.0f}", f"{peer.seconds / ours.seconds:.1f}")
+    larger = Path("larger")
+    for photo in (DATA / "trashnet").glob("*/*.jpg"):
+        (larger / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        with Image.open(photo) as image:
+            enlarged = image.resize((image.width * 8 // 3, image.height * 8 // 3))
+            enlarged.save(larger / photo.parent.name / photo.name, quality=90)
+    first = run(FIELDSIGHT, "audit", DATA / "trashnet", FIELDSIGHT_CACHE="cache")
+    print(f"With the backbone's first export, audit takes {first.seconds:.1f} s.")
+    header("2,527 photos, whole command", "CleanVision, s", "audit --quick", "audit", "peak MB")
+    for name, folder in (("384x288", DATA / "trashnet"), ("enlarged to 1024x768", larger)):
+        peer = run(*PEERS, "cleanvision", folder)
+        ours = [run(FIELDSIGHT, "audit", folder, *how, FIELDSIGHT_CACHE="cache") for how in (["--quick"], [])]
+        times = (f"{done.seconds:.1f} s, {peer.seconds / done.seconds:.1f} times faster" for done in ours)
+        row(name, f"{peer.seconds:.1f}", *times, f"{ours[1].peak_mb:.0f}")
 
 
 def edited_copies() -> None:

@@ -71,10 +71,9 @@ class RayWorkers:
             return list(results)
 
         def tasks() -> Iterator[Known[list[Result]] | Callable[[], list[Result]]]:
-            run: Iterator[Any]
             for is_known, run in groupby(items, lambda item: isinstance(item, Known)):
                 if is_known:
-                    yield from (Known([known.result]) for known in run)
+                    yield from (Known([known.result]) for known in run if isinstance(known, Known))
                 while some := _packed(islice(run, per_task)):
                     yield partial(finished, self._task.remote(sent, some))
 

@@ -181,6 +181,9 @@ def test_monitor_judges_files_with_or_without_a_stored_reference(fitted):
     assert {s.name: s.effect for s in rebuilt.signals} == pytest.approx(
         {s.name: s.effect for s in stored.signals}, abs=0.01
     )
+    (cached,) = (PROJECT / "cache").glob("*reference.npz")
+    cached.write_bytes(b"damaged")
+    assert fieldsight.monitor(same).signals == rebuilt.signals
 
     result = command_json("monitor", "sharpness", status=3)
     sharpness = next(found for found in result["signals"] if found["name"] == "sharpness")

@@ -122,6 +122,7 @@ class DecisionLog:
             # With a write-ahead log no reader holds up a decision, and FULL flushes it at each commit.
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
+            self._database.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the drive's cache
 
     def close(self) -> None:
         # Unless another process still logs, leave a single file, which opens on a read-only disk too.

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -166,20 +167,26 @@ def _period_count(images: int) -> int:
 
 def _reference(project: Path, folder: Path, card: Card) -> Reference:
     """The model's own, or for a model that has none, one made from its project's images."""
-    cached = project / "cache" / f"{card.id}-{REFERENCE_FILE}"
-    file = folder / REFERENCE_FILE if (folder / REFERENCE_FILE).exists() else cached
-    if not file.exists():
-        from fieldsight.workflows.held_out import calibration_images
-
-        images, limit = calibration_images(project, folder, card)
-        with written_whole(cached) as partial:
-            Reference.of(_observed(folder, images["path"], limit), images).write(partial)
-    reference = Reference.read(file).under(card)
+    own = folder / REFERENCE_FILE
+    reference = (Reference.read(own) if own.exists() else _made_reference(project, folder, card)).under(card)
     if reference.group_count < LEAST_GROUPS:
         raise FieldsightError(
             f"{card.id} was calibrated on {counted(reference.group_count, 'group')} of images, and it takes "
             f"{LEAST_GROUPS} to know how much they vary. Run fieldsight recalibrate DATA on more."
         )
+    return reference
+
+
+def _made_reference(project: Path, folder: Path, card: Card) -> Reference:
+    from fieldsight.workflows.held_out import calibration_images
+
+    cached = project / "cache" / f"{card.id}-{REFERENCE_FILE}"
+    with suppress(FieldsightError):  # it is missing or damaged
+        return Reference.read(cached)
+    images, limit = calibration_images(project, folder, card)
+    reference = Reference.of(_observed(folder, images["path"], limit), images)
+    with suppress(FieldsightError), written_whole(cached) as partial:  # the project may be read-only
+        reference.write(partial)
     return reference
 
 
