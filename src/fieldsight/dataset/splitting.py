@@ -166,9 +166,7 @@ def _cannot_stand(before: Sides, stated: Sides, ties: Ties) -> bool:
 
 
 def _neighbouring_sides(rows: Bools, sides: Sides, ties: Ties, pairs: Ints) -> dict[int, set[str]]:
-    """The sides that each of the rows touches, through a stated group, the same pixels, or one of the
-    pairs.
-    """
+    """The sides that each row touches, through a stated group, the same pixels, or one of the pairs."""
     neighbours = defaultdict(set)
     placed = sides != FREE
     for members in (ties.memberships, ties.contents):

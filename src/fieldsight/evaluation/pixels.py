@@ -1,6 +1,4 @@
-"""How well a detector's maps outline defects, from histograms, so that memory does not grow with the
-pixels.
-"""
+"""How well a detector's maps outline defects. Histograms keep memory from growing with the pixels."""
 
 import numpy as np
 
@@ -49,9 +47,7 @@ def pixel_metrics(counts: PixelCounts, resamples: int, seed: int) -> Metrics:
 
 
 def _area(good: Floats, found: Floats, limit: float) -> Floats:
-    """Under each row's curve of the share found over the false-positive rate, up to `limit`, as a share of
-    that.
-    """
+    """The mean share found at false-positive rates from 0 to `limit`, for each row."""
     alarms, hits = (ratio(part[:, ::-1], part.sum(axis=1, keepdims=True)) for part in (good, found))
     width = np.clip(limit - (alarms.cumsum(axis=1) - alarms), 0, alarms)
     height = hits.cumsum(axis=1) - hits * (1 - width / np.maximum(alarms, 1e-300) / 2)

@@ -79,9 +79,7 @@ class Yardstick:
         )
 
     def cross_fitted(self, frozen: Floats, network: Floats, folds: Ints) -> Floats:
-        """Each fold's logits under the blend that the other folds pick, so that none helped to pick its
-        own.
-        """
+        """Each fold's logits under the blend that the other folds pick without it."""
         logits = np.full(frozen.shape, np.nan)
         for fold in np.unique(folds):
             if (others := folds != fold).any():

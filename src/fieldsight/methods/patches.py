@@ -58,9 +58,7 @@ class PatchNetwork:
         return self.height // (STRIDE * shrink), self.width // (STRIDE * shrink)
 
     def start(self) -> tuple[onnx.ModelProto, Builder]:
-        """A graph with no outputs yet, from `image` to PATCHES, each (all patches of the batch,
-        DIMENSIONS).
-        """
+        """A graph with no outputs yet, from `image` to PATCHES: (the batch's patches, DIMENSIONS)."""
         backbone, model = (onnx.load_from_string(self.blocks) for _ in range(2))
         for part in ("node", "input", "output", "value_info"):
             model.graph.ClearField(part)

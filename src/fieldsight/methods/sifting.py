@@ -24,9 +24,7 @@ class Sifting:
         self._measure()
 
     def remove_suspects(self, accused: Bools | bool, rng: np.random.Generator) -> None:
-        """One defect can hide the next, so each round looks at the oddest images again, without those
-        found.
-        """
+        """One defect can hide the next, so each round judges the oddest again, without those found."""
         good, scored = self._good, self._scored
         for _ in range(ROUNDS):
             found = (accused | (good & (self.scores > self.limit))) & ~self.suspects

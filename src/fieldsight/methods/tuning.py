@@ -179,9 +179,7 @@ def samples(examples: Examples) -> list[str]:
 def _affordable(
     job: Job, standing: Standing, examples: Examples, key: str
 ) -> tuple[str, "Training", float, float]:
-    """The first backbone that fits the latency budget beside the frozen classifier, its time, and their
-    sum.
-    """
+    """The first backbone that fits the budget beside the frozen classifier, its time, and their sum."""
     with needing("train"):
         from fieldsight.training.loop import Training
     image = examples.copy(0, 0)[0]

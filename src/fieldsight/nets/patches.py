@@ -26,9 +26,7 @@ TRACED_SIZE = 64
 
 
 class BlockOutputs(nn.Module):
-    """From pixels of 0 to 255, channels first, to the blocks' outputs at each of STRIDES, all on the middle
-    grid.
-    """
+    """From planes of 0 to 255 to the blocks' outputs at each of STRIDES, all on the middle grid."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()

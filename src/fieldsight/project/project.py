@@ -165,9 +165,7 @@ class Project:
         state: DataState | None,
         held_out: Sequence[str],
     ) -> None:
-        """Store a model, and the data that it was fitted on or the look that it took, together or not at
-        all.
-        """
+        """Store a model together with the data that it was fitted on or the look that it took."""
         folder = self.models / entry.id
         try:
             with written_whole(folder) as partial:

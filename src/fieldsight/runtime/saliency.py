@@ -79,9 +79,7 @@ def _as_grid(values: Floats) -> Floats:
 
 
 def _without_windows(values: Floats, maximum: bool) -> Floats:
-    """(channels, height, width) pooled with each window left out, and last with none: (GRID**2 + 1,
-    channels).
-    """
+    """(channels, height, width) pooled without each window, and last whole: (GRID**2 + 1, channels)."""
     rows, columns = (_windows(cells) for cells in values.shape[1:])
     if maximum:
         # What lies outside a rectangle lies outside its rows or outside its columns.

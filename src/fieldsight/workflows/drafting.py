@@ -191,9 +191,7 @@ def having_seen(draft: Draft, unlabelled: Surveyed) -> Draft:
 
 
 def without_fold_evidence(draft: Draft) -> Draft:
-    """A rendered image may stem from a training image in another fold, which would flatter that one's
-    score.
-    """
+    """A rendered image may stem from a training image in another fold, and flatter its score."""
     return replace(
         draft,
         seen=draft.seen.with_columns(logits=pl.Series(np.full_like(draft.seen["logits"].to_numpy(), np.nan))),

@@ -32,9 +32,7 @@ def gallery(
     project_images: Dataset,
     remembered: Remembered | None = None,
 ) -> Gallery:
-    """Heat maps of the most confident errors, and a detector's flagged patches beside their nearest good
-    ones.
-    """
+    """Heat maps of the most confident errors, and flagged patches beside their nearest good ones."""
     paths = dict(zip(images["id"], images["path"], strict=True))
     flagged: list[int] = []
     if rows.score is not None:
