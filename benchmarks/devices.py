@@ -23,7 +23,8 @@ os.chdir(sys.argv[2])
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=sys.argv[2])
 from ultralytics import YOLO, settings
 settings.update({"sync": False})
-YOLO("yolo26n-cls.yaml").export(format=sys.argv[1], imgsz=224, simplify=False)
+plain = {"simplify": False} if sys.argv[1] == "onnx" else {}
+YOLO("yolo26n-cls.yaml").export(format=sys.argv[1], imgsz=224, **plain)
 """
 
 

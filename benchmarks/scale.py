@@ -108,8 +108,7 @@ if __name__ == "__main__":
             header(name, interface.__name__.replace("_", " "))
             for title, step in STEPS.items():
                 row(title, interface(*step))
-        if name != "100000":
-            row("fit, a detector", through_the_command("fit", ["images/glass"], {"project": "detector"}))
+        row("fit, a detector", through_the_command("fit", ["images/glass"], {"project": "detector"}))
         if name in ("1000", "10000"):
             row("fit --time 120", through_the_command("fit", [], {"time": 120}))
         row("POST /predict", through_http())

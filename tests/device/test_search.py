@@ -181,3 +181,11 @@ def test_a_slower_device_changes_the_verdict(fitted, small_catalogue):
 def test_fit_says_when_nothing_fits(fitted):
     result = command_json("fit", "--latency", "0.001", "--precision", "fp32", status=3)
     assert {"nothing_fits", "latency_missed"} <= {finding["kind"] for finding in result["findings"]}
+
+
+@pytest.mark.parametrize(("later", "is_over"), [(5.0, False), (40.0, True)])
+def test_one_slow_timing_does_not_miss_the_budget(fitted, monkeypatch, later, is_over):
+    timings = iter([50.0])
+    monkeypatch.setattr("fieldsight.runtime.model.median_ms", lambda _: next(timings, later))
+    result = fieldsight.recalibrate()
+    assert (result.latency_ms, "over_latency_budget" in kinds(result)) == (later, is_over)
