@@ -51,10 +51,8 @@ class RayWorkers:
     def cores(self) -> int:
         """Counted again now and then, since a cluster may grow under the work that it is given."""
         if time.monotonic() - self._counted > RECOUNT_SECONDS:
-            self._cores, self._counted = (
-                max(1, int(self._ray.cluster_resources().get("CPU", 0))),
-                time.monotonic(),
-            )
+            self._cores = max(1, int(self._ray.cluster_resources().get("CPU", 0)))
+            self._counted = time.monotonic()
         return self._cores
 
     def map(

@@ -16,7 +16,7 @@ from helpers import command, kinds, make_folder
 import fieldsight
 from fieldsight import FieldsightError
 from fieldsight.cluster import kept_to_this_machine, spreading
-from fieldsight.parallel import Known, map_ordered
+from fieldsight.parallel import Known, map_ordered, widest
 from fieldsight.progress import listener
 
 ray = pytest.importorskip("ray")
@@ -201,6 +201,17 @@ def test_every_input_has_one_row_though_part_of_the_cluster_dies(fitted, nodes, 
         assert rows(fieldsight.predict("photos", ray=address)) == expected and struck
     finally:
         listener.reset(token)
+
+
+def test_a_node_that_joins_is_counted(nodes, address, monkeypatch):
+    @spreading
+    def cores_gained(ray):
+        before = widest().cores
+        nodes.add_node(num_cpus=1, object_store_memory=10**8)
+        return widest().cores - before
+
+    monkeypatch.setattr("fieldsight.cluster.RECOUNT_SECONDS", 0)
+    assert cores_gained(ray=address) == 1
 
 
 def test_quick_items_share_a_task_unless_they_are_large(address):
