@@ -72,8 +72,9 @@ class RayWorkers:
             for is_known, run in groupby(items, lambda item: isinstance(item, Known)):
                 if is_known:
                     yield from (Known([known.result]) for known in run if isinstance(known, Known))
-                while some := _packed(islice(run, per_task)):
-                    yield partial(finished, self._task.remote(sent, some))
+                else:
+                    while some := _packed(islice(run, per_task)):
+                        yield partial(finished, self._task.remote(sent, some))
 
         return chain.from_iterable(in_order(tasks(), self))
 

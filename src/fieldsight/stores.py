@@ -55,15 +55,13 @@ def local_copies(places: Sequence[str], most_bytes: int) -> Iterator[list[str]]:
     if not any(map(is_url, places)):
         yield list(places)
         return
-    copies = {url: url for url in places if is_url(url)}
+    copies = dict[str, str]()
     with tempfile.TemporaryDirectory() as folder:
-        for some in batched(enumerate(copies), FETCHED_AT_ONCE):
-            for (number, url), content in zip(
-                some, contents([url for _, url in some], most_bytes), strict=True
-            ):
+        for some in batched(dict.fromkeys(filter(is_url, places)), FETCHED_AT_ONCE):
+            for url, content in zip(some, contents(some, most_bytes), strict=True):
                 if isinstance(content, str):
                     raise FieldsightError(f"{url}: {content}. Check the path.")
-                copies[url] = str(Path(folder, f"{number}{PurePosixPath(url).suffix}"))
+                copies[url] = str(Path(folder, f"{len(copies)}{PurePosixPath(url).suffix}"))
                 Path(copies[url]).write_bytes(content)
         yield [copies.get(place, place) for place in places]
 

@@ -1,7 +1,6 @@
 """Building one candidate backbone, timing it as it would ship, and scoring it in folds of train."""
 
 import hashlib
-import statistics
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -110,7 +109,7 @@ class Bench:
         """From decoded pixels to decision, under a head as large as the real one will be."""
         train = self.job.train.dataset
         model = stand_in(self.network(trial), len(train), train.labels().names)
-        here = statistics.median(model.measure_latency(self.typical_image) for _ in range(TIMINGS))
+        here = model.measure_latency(self.typical_image, TIMINGS)
         slowdown = self._slowdown.get(trial.precision) or max(self._slowdown.values(), default=1)
         return round(here * slowdown, 2)
 

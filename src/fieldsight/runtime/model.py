@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -154,9 +155,11 @@ class Model:
             values[list(batch.problems)] = np.nan
         return batch
 
-    def measure_latency(self, image: ImageSource) -> float:
-        """The median milliseconds for one image, from decoded pixels to decision."""
-        return median_ms(lambda: next(self.stream([image], math.inf)))
+    def measure_latency(self, image: ImageSource, timings: int = 1) -> float:
+        """The median milliseconds for one image, from decoded pixels to decision. More timings steady it."""
+        return statistics.median(
+            median_ms(lambda: next(self.stream([image], math.inf))) for _ in range(timings)
+        )
 
     @cached_property
     def _saliency(self) -> "Saliency":

@@ -204,9 +204,9 @@ def _classifier(
     draft = or_earlier(drafting.classifier(normal, network, depth), store)
     if unlabelled:
         draft = having_seen(draft, unlabelled)
-    return without_fold_evidence(
-        draft
-    ) if extras.synthetic else draft, unlabelled.all_findings() if unlabelled else []
+    if extras.synthetic:
+        draft = without_fold_evidence(draft)
+    return draft, unlabelled.all_findings() if unlabelled else []
 
 
 def _check_for_detector(job: Job, validation: Surveyed, normal: str, goal: Goal, extras: Extras) -> None:

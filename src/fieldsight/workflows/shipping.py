@@ -1,7 +1,6 @@
 """From a graph to a stored model: calibrate it, set its policy, judge it, and write it whole."""
 
 import hashlib
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -172,7 +171,7 @@ def _latency(model: Model, image: Pixels, budget_ms: float | None) -> float:
     latency = model.measure_latency(image)
     if latency <= (budget_ms or LATENCY_BUDGET_MS):
         return latency
-    return statistics.median(model.measure_latency(image) for _ in range(RETIMINGS))
+    return model.measure_latency(image, RETIMINGS)
 
 
 def _cautions(project: Project, card: Card, dataset: Dataset, budget_ms: float | None) -> list[Finding]:
